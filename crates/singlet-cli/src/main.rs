@@ -1,0 +1,3 @@
+//! The singlet command.
+
+fn main() {}

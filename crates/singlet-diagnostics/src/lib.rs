@@ -1,0 +1,1 @@
+//! Internal to Singlet: the work behind probe, check and bench.

@@ -1,0 +1,1 @@
+//! Internal to Singlet: what a computation is.

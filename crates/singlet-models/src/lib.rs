@@ -1,0 +1,1 @@
+//! Models, data files and a trainer for Singlet.

@@ -1,0 +1,1 @@
+//! Internal to Singlet: the planner and the executor.

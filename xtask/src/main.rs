@@ -1,0 +1,3 @@
+//! Set-up, tests and lints of Singlet.
+
+fn main() {}
