@@ -1,1 +1,15 @@
-//! Internal to Singlet: what a computation is.
+//! Internal to Singlet: what a computation is. Depend on `singlet` instead; nothing here is stable.
+//!
+//! A computation is a graph of [`Node`]s. Each is one dense array, made by an [`Op`] from strided [`View`]s of others.
+
+mod dtype;
+mod error;
+mod graph;
+mod layout;
+mod op;
+
+pub use dtype::{Arithmetic, DType};
+pub use error::{Error, Result};
+pub use graph::{Node, State, Storage, View};
+pub use layout::{Dims, Layout, Strides};
+pub use op::{Op, Pointwise, Reduction};

@@ -1,0 +1,99 @@
+use std::path::PathBuf;
+
+use crate::DType;
+
+/// The result of anything in Singlet that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What was asked, what stood in the way and, where there is a remedy, what to do.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An op was given shapes, dtypes, devices or attributes that it does not accept.
+    #[error("`{op}`{}: {reason}", if operands.is_empty() { String::new() } else { format!(" of {operands}") })]
+    Argument {
+        /// The op that refused.
+        op: &'static str,
+        /// Its tensors, as in `f32[2, 3] and f32[4]`.
+        operands: String,
+        /// What is wrong with them.
+        reason: String,
+    },
+
+    /// An op met a value that it cannot use, such as an index out of range. Reported when a result is read.
+    #[error("`{op}`: {reason}")]
+    Value {
+        /// The op that met it.
+        op: &'static str,
+        /// What was wrong.
+        reason: String,
+    },
+
+    /// An op needs the CPU, and the fallback policy forbids that.
+    #[error(
+        "`{op}` on {dtype} cannot run on \"{device}\": {reason}, and the fallback policy is `deny`\nhelp: {}pass `--fallback warn`",
+        if *dtype == DType::F64 { "convert the tensor to f32, or " } else { "" }
+    )]
+    FallbackDenied {
+        /// The op that has no kernel.
+        op: &'static str,
+        /// The dtype in which it has none.
+        dtype: DType,
+        /// The device's name.
+        device: String,
+        /// Why it has none.
+        reason: String,
+    },
+
+    /// The device cannot hold another buffer.
+    #[error(
+        "out of memory on \"{device}\": {requested} bytes were asked for while {held} were in use{}\nhelp: use a smaller batch or shorter rows",
+        limit.map_or(String::new(), |limit| format!(", and the limit is {limit}"))
+    )]
+    OutOfMemory {
+        /// The device's name.
+        device: String,
+        /// The size of the buffer that could not be had.
+        requested: usize,
+        /// The bytes that tensors already took.
+        held: usize,
+        /// The memory limit that the device was opened with.
+        limit: Option<usize>,
+    },
+
+    /// The requested device does not exist or cannot be opened.
+    #[error("{reason}\nhelp: `singlet probe` lists the adapters and says how to get one")]
+    NoDevice {
+        /// What was asked, and what was found.
+        reason: String,
+    },
+
+    /// The driver reported an error, or the device was lost.
+    #[error("\"{device}\" failed: {reason}")]
+    Driver {
+        /// The device's name.
+        device: String,
+        /// The driver's message.
+        reason: String,
+    },
+
+    /// An option or environment variable has a value that means nothing.
+    #[error("`{value}` is not a valid {name}: expected {expected}")]
+    Setting {
+        /// The option.
+        name: &'static str,
+        /// What it was given.
+        value: String,
+        /// What it takes.
+        expected: String,
+    },
+
+    /// A file cannot be read, written or understood.
+    #[error("{}: {reason}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+}

@@ -1,0 +1,111 @@
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use singlet_ir::{DType, Result};
+
+use crate::Kernel;
+
+/// A backend's memory. Only that backend knows its type.
+pub type Buffer = Arc<dyn Any + Send + Sync>;
+
+/// A kernel that a backend has made ready to launch. Only that backend knows its type.
+pub type Prepared = Box<dyn Any + Send + Sync>;
+
+/// Something that runs kernels. Launches, copies, reads and writes take effect in the order of their calls.
+pub trait Backend: Send + Sync {
+    /// The name in reports and errors.
+    fn name(&self) -> &str;
+
+    /// What one kernel may ask for.
+    fn limits(&self) -> Limits;
+
+    /// Whether buffers of `dtype` are of any use here. Those that are not stay on the host.
+    fn holds(&self, dtype: DType) -> bool;
+
+    /// Picks and compiles what runs `kernel`. The inner error says why nothing can.
+    fn prepare(&self, kernel: &Kernel) -> Result<Result<Prepared, Unsupported>>;
+
+    /// A buffer of `bytes`, a multiple of 8, holding anything. `None` when memory has run out.
+    fn allocate(&self, bytes: usize) -> Result<Option<Buffer>>;
+
+    /// Fills the start of `buffer`.
+    fn write(&self, buffer: &Buffer, data: &[u8]) -> Result<()>;
+
+    /// Waits for the work before it, and returns these bytes of `buffer`.
+    fn read(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Vec<u8>>;
+
+    /// Copies the first `bytes` of one buffer to another.
+    fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()>;
+
+    /// Runs a kernel, now or by the next [`submit`](Self::submit).
+    fn launch(&self, kernel: &Prepared, arguments: &Arguments<'_>) -> Result<()>;
+
+    /// Starts all that has been launched.
+    fn submit(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits until all that has been launched is done.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the backend has counted since it was opened.
+    fn counters(&self) -> Counters {
+        Counters::default()
+    }
+}
+
+/// What changes from one launch of a kernel to the next.
+pub struct Arguments<'a> {
+    /// One for each of [`Kernel::bindings`]. A writable buffer appears once; a read-only one may be repeated.
+    pub buffers: &'a [&'a Buffer],
+    /// For each of [`Kernel::operands`], the address of its first element.
+    pub offsets: &'a [isize],
+    /// What [`Instruction::Scalar`](crate::Instruction::Scalar) reads, exact in the instruction's arithmetic type.
+    pub scalars: &'a [f64],
+}
+
+/// What one kernel may ask for. The planner fuses and splits to stay within these.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Buffers bound at once.
+    pub bindings: usize,
+    /// The bytes from the first that a kernel touches in a binding to the last.
+    pub binding_bytes: usize,
+    /// Points of one kernel's [`work`](Kernel::work).
+    pub work: usize,
+    /// Entries that one scatter kernel walks.
+    pub scatter_entries: usize,
+}
+
+impl Limits {
+    /// The limits of a backend that has none.
+    pub const NONE: Self =
+        Self { bindings: usize::MAX, binding_bytes: usize::MAX, work: usize::MAX, scatter_entries: usize::MAX };
+}
+
+/// Why a backend has no kernel for some work.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Unsupported {
+    /// The op that stands in the way.
+    pub op: &'static str,
+    /// The dtype in which it does.
+    pub dtype: DType,
+    /// A clause, such as "the adapter has no FP64".
+    pub reason: String,
+}
+
+/// What only a backend can count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// Pipelines compiled.
+    pub pipelines: u64,
+    /// Those of them that use f64.
+    pub fp64_pipelines: u64,
+    /// Command buffers submitted.
+    pub submissions: u64,
+    /// Time spent waiting for the device.
+    pub wait_seconds: f64,
+}
