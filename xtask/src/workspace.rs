@@ -1,0 +1,80 @@
+//! Calls to cargo, and the programs that they build.
+//!
+//! Every build here covers the whole workspace and its dev-dependencies. Cargo then resolves features one way, and
+//! compiles each dependency once however the tasks are combined.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::output_of;
+
+/// Where the sources and the build are.
+pub struct Workspace {
+    pub root: PathBuf,
+    pub target: PathBuf,
+}
+
+/// A program that cargo built.
+pub struct Executable {
+    pub name: String,
+    pub path: PathBuf,
+    pub package_dir: PathBuf,
+    pub is_test: bool,
+}
+
+impl Workspace {
+    /// The workspace around the current directory.
+    pub fn find() -> Result<Self> {
+        let metadata = output_of(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+        let metadata: Value = serde_json::from_str(&metadata).context("reading cargo's metadata")?;
+        let path = |key: &str| metadata[key].as_str().map(PathBuf::from).context("cargo's metadata lacks a path");
+        Ok(Self { root: path("workspace_root")?, target: path("target_directory")? })
+    }
+}
+
+/// Cargo, without the variables that `cargo run` set to describe xtask. Some build scripts watch those, and would
+/// run again, with everything that depends on them, whenever a build by hand came between two tasks.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Builds the `singlet` binary and returns its path.
+pub fn build_cli() -> Result<PathBuf> {
+    // Asking for examples is the cheapest way to bring the dev-dependencies' features in.
+    let built = build(&["build", "--bin", "singlet", "--examples"])?;
+    built.into_iter().find(|program| program.name == "singlet").map(|cli| cli.path).context("cargo built no `singlet`")
+}
+
+/// Builds the test binaries of every crate.
+pub fn build_tests() -> Result<Vec<Executable>> {
+    let mut tests = build(&["test", "--no-run"])?;
+    tests.retain(|program| program.is_test);
+    tests.sort_by(|a, b| (&a.package_dir, &a.name).cmp(&(&b.package_dir, &b.name)));
+    Ok(tests)
+}
+
+fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
+    let mut command = cargo();
+    command.args(arguments).args(["--workspace", "--message-format=json-render-diagnostics"]).stderr(Stdio::inherit());
+    Ok(output_of(&mut command)?.lines().filter_map(executable_in).collect())
+}
+
+fn executable_in(message: &str) -> Option<Executable> {
+    let message: Value = serde_json::from_str(message).ok()?;
+    Some(Executable {
+        name: message["target"]["name"].as_str()?.to_owned(),
+        path: message["executable"].as_str()?.into(),
+        package_dir: Path::new(message["manifest_path"].as_str()?).parent()?.to_owned(),
+        is_test: message["profile"]["test"].as_bool()?,
+    })
+}
