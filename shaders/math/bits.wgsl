@@ -36,8 +36,9 @@ fn select_special(usual: f32, special: u32, is_special: bool) -> f32 {
     return bitcast<f32>(select(bitcast<u32>(usual), special, is_special));
 }
 
-// Returns x, which must exceed -1e30, in a form that no compiler can merge into the sum that uses it.
-fn fenced(x: f32) -> f32 { return max(x, -1e30); }
+// Returns x in a form that a compiler cannot see through, and so cannot cancel or regroup in the sum that uses it.
+// The one integer instruction only ever turns a NaN into another NaN.
+fn fenced(x: f32) -> f32 { return bitcast<f32>(min(bitcast<u32>(x), F32_SIGN | F32_NAN)); }
 
 // The leading 12 bits of x. The product of two such values is exact, with or without `fma`.
 fn leading_half(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u); }

@@ -10,8 +10,9 @@ fn sign_f32(x: f32) -> f32 {
     return bitcast<f32>(select(F32_ONE | sign_bit(x), 0u, (magnitude_bits(x) == 0u) | is_nan_f32(x)));
 }
 
-fn add_f32(a: f32, b: f32) -> f32 { return a + b; }
-fn sub_f32(a: f32, b: f32) -> f32 { return a - b; }
+// Unfenced, drivers fold x - x to 0 even for NaN, and (x + c) - c to x, so fusing ops would change their result.
+fn add_f32(a: f32, b: f32) -> f32 { return fenced(a) + b; }
+fn sub_f32(a: f32, b: f32) -> f32 { return fenced(a) - b; }
 fn mul_f32(a: f32, b: f32) -> f32 { return a * b; }
 
 fn div_f32(a: f32, b: f32) -> f32 {
