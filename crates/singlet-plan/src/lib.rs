@@ -1,9 +1,35 @@
 //! Internal to Singlet: the planner and the executor. Depend on `singlet` instead; nothing here is stable.
+//!
+//! A flush goes through the modules in this order: `trace` finds the pending work, `fusion` sorts it into groups,
+//! `lower` makes a [`Kernel`] of each, `windows` splits those that are too large, `plan` gives them a place and buffer
+//! slots, and the [`Executor`] fills the slots from a `pool` and runs the steps on a [`Backend`]. A repeated step finds
+//! its plan in a cache, and goes straight from the first to the last.
 
 mod backend;
+mod executor;
+mod fusion;
+mod group;
 mod kernel;
+mod lower;
 mod passes;
+mod plan;
+mod pool;
+mod report;
+mod slots;
+mod trace;
+mod windows;
 
 pub use backend::{Arguments, Backend, Buffer, Counters, Limits, Prepared, Unsupported};
+pub use executor::{Executor, Settings};
 pub use kernel::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
 pub use passes::{Pass, Passes};
+pub use report::{Fallback, FallbackCount, Report};
+
+/// Where a value is kept, or a kernel runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Place {
+    /// The device that the user chose, even if that is the CPU.
+    Device,
+    /// The CPU, standing in for that device.
+    Host,
+}

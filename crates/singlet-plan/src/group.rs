@@ -1,0 +1,152 @@
+//! A set of ops that will become one kernel, and the ways in which it can take in one more.
+
+use singlet_ir::{Dims, Layout, Op};
+use smallvec::SmallVec;
+
+use crate::trace::{Edge, Graph, ValueId};
+
+/// Ops over one space. Every layout in the group has that space as its shape.
+#[derive(Clone)]
+pub struct Group {
+    pub kind: Kind,
+    /// Users come before what they use. The first member is the root, whose place in the graph is the group's.
+    pub members: Vec<Member>,
+}
+
+/// A [`Family`](crate::Family), before its operands are numbered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Map,
+    Rows { axes: usize },
+    Matmul,
+    Gather,
+    ScatterAdd,
+}
+
+#[derive(Clone)]
+pub struct Member {
+    pub value: ValueId,
+    /// Which of the value's elements belongs to each point of the space.
+    pub at: Layout,
+    /// The same for each of its inputs.
+    pub reads: SmallVec<[Layout; 2]>,
+    pub stored: bool,
+}
+
+/// An operand that comes from outside the group.
+#[derive(Clone, Copy)]
+pub struct Read<'a> {
+    pub edge: &'a Edge,
+    pub layout: &'a Layout,
+}
+
+impl Read<'_> {
+    pub fn addresses_like(&self, other: &Self) -> bool {
+        self.edge.value == other.edge.value && self.edge.offset == other.edge.offset && self.layout == other.layout
+    }
+}
+
+/// Whether a kernel can compute this input of `op` on the spot, as opposed to loading it.
+pub fn inlines(op: Op, input: usize) -> bool {
+    match op {
+        Op::Map(_) | Op::Reduce { .. } => true,
+        Op::SliceUpdate => input == 1,
+        Op::Constant | Op::Iota | Op::Matmul | Op::Gather | Op::ScatterAdd => false,
+    }
+}
+
+impl Group {
+    /// The group of one computed value, over that op's own domain.
+    pub fn of(graph: &Graph, value: ValueId, op: Op) -> Self {
+        let reads: SmallVec<[Layout; 2]> = graph[value].inputs().iter().map(|edge| edge.layout.clone()).collect();
+        let domain = reads.first().map_or_else(|| Dims::from_slice(&[graph[value].len]), |read| read.shape.clone());
+        let kind = match op {
+            Op::Constant | Op::Iota | Op::Map(_) | Op::SliceUpdate => Kind::Map,
+            Op::Reduce { axes, .. } => Kind::Rows { axes },
+            Op::Matmul => Kind::Matmul,
+            Op::Gather => Kind::Gather,
+            Op::ScatterAdd => Kind::ScatterAdd,
+        };
+        let at = if op.is_update() { reads[0].clone() } else { outer_index(&domain, kind.inner_axes()) };
+        Self { kind, members: vec![Member { value, at, reads, stored: true }] }
+    }
+
+    pub fn root(&self) -> ValueId {
+        self.members[0].value
+    }
+
+    pub fn space(&self) -> &[usize] {
+        &self.members[0].at.shape
+    }
+
+    pub fn inner_len(&self) -> usize {
+        self.space()[self.space().len() - self.kind.inner_axes()..].iter().product()
+    }
+
+    /// Whether `at` has an element of its own for each outer point, and none for each inner one.
+    pub fn is_per_row(&self, at: &Layout) -> bool {
+        let outer = at.rank() - self.kind.inner_axes();
+        (0..at.rank()).all(|axis| at.shape[axis] == 1 || at.is_broadcast(axis) == (axis >= outer))
+    }
+
+    /// The same work over another space. `map` gives, for each new point, the row-major index of an old one.
+    pub fn remap(&self, kind: Kind, map: &Layout) -> Option<Self> {
+        let members = self.members.iter().map(|member| {
+            let reads = member.reads.iter().map(|read| read.compose(map)).collect::<Option<_>>()?;
+            Some(Member { at: member.at.compose(map)?, reads, ..*member })
+        });
+        Some(Self { kind, members: members.collect::<Option<_>>()? })
+    }
+
+    /// What the group loads from memory. The base of an update is not loaded: the result is written over it.
+    pub fn reads<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = Read<'a>> {
+        self.members.iter().flat_map(move |member| {
+            let entry = &graph[member.value];
+            let op = entry.op().expect("members are computed");
+            let inputs = entry.inputs().iter().zip(&member.reads).enumerate().skip(usize::from(op.is_update()));
+            inputs
+                .filter(move |(input, (edge, _))| !(inlines(op, *input) && self.computes(graph, edge.value)))
+                .map(|(_, (edge, layout))| Read { edge, layout })
+        })
+    }
+
+    fn computes(&self, graph: &Graph, value: ValueId) -> bool {
+        // Members are in descending order of value.
+        graph[value].is_generated() || self.members.binary_search_by(|member| value.cmp(&member.value)).is_ok()
+    }
+
+    /// How many buffers the group binds, if none is written in place.
+    ///
+    /// A value that is larger than `binding_bytes` is bound once for each way in which it is read, since those may
+    /// reach parts of it that are far apart.
+    pub fn bindings(&self, graph: &Graph, binding_bytes: usize) -> usize {
+        let mut distinct: SmallVec<[Read<'_>; 16]> = SmallVec::new();
+        for read in self.reads(graph) {
+            let is_whole = graph[read.edge.value].bytes() <= binding_bytes;
+            let shares = |other: &Read<'_>| (is_whole && other.edge.value == read.edge.value) || other.addresses_like(&read);
+            if !distinct.iter().any(shares) {
+                distinct.push(read);
+            }
+        }
+        distinct.len() + self.members.iter().filter(|member| member.stored).count()
+    }
+}
+
+impl Kind {
+    pub fn inner_axes(self) -> usize {
+        match self {
+            Self::Map => 0,
+            Self::Rows { axes } => axes,
+            Self::Matmul | Self::Gather => 1,
+            Self::ScatterAdd => 2,
+        }
+    }
+}
+
+/// The row-major index of each point's outer coordinates.
+pub fn outer_index(space: &[usize], inner_axes: usize) -> Layout {
+    let mut layout = Layout::contiguous(&space[..space.len() - inner_axes]);
+    layout.shape = space.into();
+    layout.strides.resize(space.len(), 0);
+    layout
+}

@@ -1,0 +1,220 @@
+//! Writes a group out as a [`Kernel`].
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use singlet_ir::{Dims, Layout, Op, Strides};
+
+use crate::group::{Group, Kind, Member};
+use crate::trace::{Edge, Graph, ValueId};
+use crate::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
+
+/// A kernel, and where in the graph its arguments come from.
+#[derive(Clone)]
+pub struct Lowered {
+    pub kernel: Kernel,
+    /// For each binding.
+    pub buffers: Vec<Bound>,
+    /// For each operand, the index of its offset in the trace. Without one it starts at 0.
+    pub offsets: Vec<Option<usize>>,
+    /// For each scalar, the constant that holds it.
+    pub scalars: Vec<ValueId>,
+}
+
+/// The value that a binding holds before the kernel, and the one that it holds after. In place, it has both.
+#[derive(Clone, Copy)]
+pub struct Bound {
+    pub input: Option<ValueId>,
+    pub output: Option<ValueId>,
+}
+
+/// Lowers `group`, writing results over inputs for which `is_expendable` holds wherever that is safe.
+pub fn lower(graph: &Graph, group: &Group, binding_bytes: usize, is_expendable: impl Fn(ValueId) -> bool) -> Lowered {
+    let kernel = Kernel {
+        family: Family::Map,
+        shape: group.space().into(),
+        bindings: Vec::new(),
+        operands: Vec::new(),
+        program: Vec::new(),
+        stores: Vec::new(),
+    };
+    let lowered = Lowered { kernel, buffers: Vec::new(), offsets: Vec::new(), scalars: Vec::new() };
+    let mut lowering = Lowering { graph, binding_bytes, lowered, registers: FxHashMap::default() };
+    for member in group.members.iter().rev() {
+        lowering.compute(member);
+    }
+    if let Kind::Rows { axes } = group.kind {
+        lowering.lowered.kernel.family = Family::Rows { axes };
+    }
+    if !matches!(group.kind, Kind::Gather | Kind::ScatterAdd) {
+        for member in group.members.iter().rev().filter(|member| member.stored) {
+            let operand = lowering.overwritten(member, &is_expendable).unwrap_or_else(|| lowering.output(member));
+            lowering.lowered.kernel.stores.push(Store { operand, value: lowering.registers[&member.value] });
+        }
+    }
+    simplify_space(&mut lowering.lowered.kernel);
+    lowering.lowered
+}
+
+struct Lowering<'a> {
+    graph: &'a Graph,
+    binding_bytes: usize,
+    lowered: Lowered,
+    registers: FxHashMap<ValueId, Register>,
+}
+
+impl Lowering<'_> {
+    fn compute(&mut self, member: &Member) {
+        let entry = &self.graph[member.value];
+        let input = |index: usize| (&entry.inputs()[index], &member.reads[index]);
+        let op = entry.op().expect("members are computed");
+        let instruction = match op {
+            Op::Constant => self.scalar(member.value),
+            Op::Iota => Instruction::Load(self.operand(None, &member.at, None, 4)),
+            Op::Map(function) => Instruction::Map(function, (0..function.arity()).map(|i| self.argument(input(i))).collect()),
+            Op::Reduce { reduction, .. } => Instruction::Reduce(reduction, self.argument(input(0))),
+            Op::SliceUpdate => {
+                let values = self.argument(input(1));
+                self.registers.insert(member.value, values);
+                return;
+            }
+            Op::Matmul => {
+                self.lowered.kernel.family = Family::Matmul { lhs: self.input(input(0)), rhs: self.input(input(1)) };
+                Instruction::Product
+            }
+            Op::Gather | Op::ScatterAdd => {
+                let (table, index) = if op == Op::Gather { (input(0), input(1)) } else { (input(2), input(1)) };
+                let (table, index, out) = (self.input(table), self.input(index), self.output(member));
+                let space = &member.at.shape;
+                let first = self.operand(None, &Layout::contiguous(&space[space.len() - 1..]).expand(space), None, 4);
+                let indexed = Indexed { table, index, out, first };
+                self.lowered.kernel.family = if op == Op::Gather { Family::Gather(indexed) } else { Family::ScatterAdd(indexed) };
+                return;
+            }
+        };
+        let register = self.push(Value { dtype: entry.dtype, instruction });
+        self.registers.insert(member.value, register);
+    }
+
+    fn argument(&mut self, (edge, layout): (&Edge, &Layout)) -> Register {
+        let entry = &self.graph[edge.value];
+        let instruction = match (self.registers.get(&edge.value), entry.op()) {
+            (Some(&register), _) => return register,
+            (None, Some(Op::Constant)) => self.scalar(edge.value),
+            (None, Some(Op::Iota)) => Instruction::Load(self.operand(None, layout, edge.offset, edge.alignment)),
+            (None, _) => Instruction::Load(self.input((edge, layout))),
+        };
+        self.push(Value { dtype: entry.dtype, instruction })
+    }
+
+    fn scalar(&mut self, value: ValueId) -> Instruction {
+        Instruction::Scalar(position_or_push(&mut self.lowered.scalars, value))
+    }
+
+    fn push(&mut self, value: Value) -> Register {
+        position_or_push(&mut self.lowered.kernel.program, value)
+    }
+
+    /// The operand through which an edge is loaded.
+    fn input(&mut self, (edge, layout): (&Edge, &Layout)) -> usize {
+        let Lowered { kernel, buffers, offsets, .. } = &self.lowered;
+        let is_whole = self.graph[edge.value].bytes() <= self.binding_bytes;
+        let shared = kernel.operands.iter().zip(offsets).find_map(|(operand, &offset)| {
+            let binding = operand.binding.filter(|&binding| buffers[binding].input == Some(edge.value))?;
+            (is_whole || (offset == edge.offset && operand.strides == layout.strides)).then_some(binding)
+        });
+        let binding = shared.unwrap_or_else(|| self.bind(edge.value, Bound { input: Some(edge.value), output: None }));
+        self.operand(Some(binding), layout, edge.offset, edge.alignment)
+    }
+
+    /// The operand through which a member is stored to a buffer of its own.
+    fn output(&mut self, member: &Member) -> usize {
+        let entry = &self.graph[member.value];
+        let binding = self.bind(member.value, Bound { input: None, output: Some(member.value) });
+        let base = entry.inputs().first().filter(|_| entry.op().is_some_and(Op::is_update));
+        self.operand(Some(binding), &member.at, base.and_then(|base| base.offset), base.map_or(4, |base| base.alignment))
+    }
+
+    /// An operand that the member can be stored over: each point then writes just what it alone has read.
+    fn overwritten(&mut self, member: &Member, is_expendable: impl Fn(ValueId) -> bool) -> Option<usize> {
+        let Lowered { kernel, buffers, offsets, .. } = &mut self.lowered;
+        let entry = &self.graph[member.value];
+        let is_shared_by_row = matches!(kernel.family, Family::Rows { .. }) && entry.len != member.at.len();
+        if is_shared_by_row || entry.op().is_some_and(Op::is_update) {
+            return None;
+        }
+        let input_of = |operand: &Operand| operand.binding.and_then(|binding| buffers[binding].input);
+        let (index, binding) = kernel.operands.iter().enumerate().find_map(|(index, operand)| {
+            let (binding, input) = (operand.binding?, input_of(operand)?);
+            let is_factor = matches!(kernel.family, Family::Matmul { lhs, rhs } if index == lhs || index == rhs);
+            let matches = (self.graph[input].dtype, self.graph[input].len) == (entry.dtype, entry.len)
+                && (offsets[index], &operand.strides) == (None, &member.at.strides)
+                && kernel.operands.iter().filter(|other| input_of(other) == Some(input)).count() == 1;
+            (matches && !is_factor && buffers[binding].output.is_none() && is_expendable(input)).then_some((index, binding))
+        })?;
+        buffers[binding].output = Some(member.value);
+        kernel.bindings[binding].writable = true;
+        Some(index)
+    }
+
+    fn bind(&mut self, value: ValueId, bound: Bound) -> usize {
+        self.lowered.kernel.bindings.push(Binding { dtype: self.graph[value].dtype, writable: bound.output.is_some() });
+        self.lowered.buffers.push(bound);
+        self.lowered.buffers.len() - 1
+    }
+
+    fn operand(&mut self, binding: Option<usize>, layout: &Layout, offset: Option<usize>, alignment: u8) -> usize {
+        let operand = Operand { binding, strides: layout.strides.clone(), alignment };
+        let Lowered { kernel, offsets, .. } = &mut self.lowered;
+        kernel.operands.iter().zip(&*offsets).position(|known| known == (&operand, &offset)).unwrap_or_else(|| {
+            kernel.operands.push(operand);
+            offsets.push(offset);
+            offsets.len() - 1
+        })
+    }
+}
+
+fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+/// Merges the axes that every operand walks as one, so that most kernels see one or two whatever the tensors' rank.
+fn simplify_space(kernel: &mut Kernel) {
+    let rank = kernel.shape.len();
+    let kept = match kernel.family {
+        Family::Matmul { .. } => 3,
+        family => family.inner_axes(),
+    };
+    let mut axes = merged(kernel, 0..rank - kept);
+    if let Family::Rows { .. } = kernel.family {
+        let row = merged(kernel, rank - kept..rank);
+        kernel.family = Family::Rows { axes: row.len() };
+        axes.extend(row);
+    } else {
+        axes.extend((rank - kept..rank).map(|axis| (kernel.shape[axis], Some(axis))));
+    }
+    kernel.shape = axes.iter().map(|&(size, _)| size).collect::<Dims>();
+    for operand in &mut kernel.operands {
+        operand.strides = axes.iter().map(|&(_, axis)| axis.map_or(0, |axis| operand.strides[axis])).collect::<Strides>();
+    }
+}
+
+/// The size of each merged axis and the axis whose strides it takes. At least one is returned.
+fn merged(kernel: &Kernel, axes: Range<usize>) -> Vec<(usize, Option<usize>)> {
+    let mut runs: Vec<(usize, Option<usize>)> = Vec::new();
+    for axis in axes.filter(|&axis| kernel.shape[axis] > 1) {
+        let size = kernel.shape[axis];
+        let continues = |last: usize| kernel.operands.iter().all(|operand| operand.strides[last] == operand.strides[axis] * size as isize);
+        match runs.last_mut() {
+            Some(run) if run.1.is_some_and(continues) => *run = (run.0 * size, Some(axis)),
+            _ => runs.push((size, Some(axis))),
+        }
+    }
+    if runs.is_empty() {
+        runs.push((1, None));
+    }
+    runs
+}

@@ -1,0 +1,154 @@
+//! Keeps a backend's buffers for reuse.
+//!
+//! The pool is deterministic: it hands out the oldest free buffer of a size class. A repeated step therefore gets the
+//! buffers that it had before, and the backend's bind groups stay valid.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use singlet_ir::{Error, Node, Result, State};
+
+use crate::{Backend, Buffer, Place};
+
+/// Rounds `bytes` up to one of sixteen sizes per power of two, so that it wastes at most a sixteenth.
+pub fn size_class(bytes: usize) -> usize {
+    let bytes = bytes.max(256);
+    bytes.next_multiple_of((1 << (bytes.ilog2() - 4)).max(256))
+}
+
+pub struct Pool {
+    pub backend: Box<dyn Backend>,
+    place: Place,
+    limit: Option<usize>,
+    state: Mutex<Inventory>,
+}
+
+#[derive(Default)]
+struct Inventory {
+    /// By size and then by age.
+    free: BTreeMap<(usize, u64), Idle>,
+    allocations: u64,
+    returns: u64,
+    /// Bytes in leased buffers, and the most that there have been.
+    used: usize,
+    peak_used: usize,
+    /// The same for all buffers, leased or free.
+    held: usize,
+    peak_held: usize,
+}
+
+struct Idle {
+    buffer: Buffer,
+    since: u64,
+}
+
+/// The use of a buffer, which goes back to the pool when this is dropped.
+pub struct Lease {
+    pub buffer: Buffer,
+    key: (usize, u64),
+    pool: Arc<Pool>,
+}
+
+impl Pool {
+    pub fn new(backend: Box<dyn Backend>, place: Place, limit: Option<usize>) -> Arc<Self> {
+        Arc::new(Self { backend, place, limit, state: Mutex::default() })
+    }
+
+    pub fn peak_bytes(&self) -> usize {
+        self.state.lock().peak_held
+    }
+
+    /// Leases one buffer for each of `sizes`, or none at all.
+    pub fn lease(self: &Arc<Self>, sizes: &[usize]) -> Result<Vec<Arc<Lease>>> {
+        // Every free buffer that fits is claimed first, so that making room for the others cannot evict it.
+        let reused: Vec<_> = sizes.iter().map(|&bytes| self.reuse(size_class(bytes))).collect();
+        let missing = sizes.iter().zip(&reused).filter(|(_, lease)| lease.is_none());
+        self.make_room(missing.map(|(&bytes, _)| size_class(bytes)).sum());
+        sizes.iter().zip(reused).map(|(&bytes, lease)| lease.map_or_else(|| self.allocate(size_class(bytes)), Ok)).collect()
+    }
+
+    fn reuse(self: &Arc<Self>, bytes: usize) -> Option<Arc<Lease>> {
+        let mut state = self.state.lock();
+        let key = *state.free.range((bytes, 0)..=(bytes, u64::MAX)).next()?.0;
+        let idle = state.free.remove(&key)?;
+        Some(self.hand_out(&mut state, key, idle.buffer))
+    }
+
+    /// Frees the buffers that have been idle longest, so that the pool never holds much more than was ever in use.
+    fn make_room(&self, bytes: usize) {
+        if bytes == 0 {
+            return;
+        }
+        let mut state = self.state.lock();
+        let needed = state.peak_used.max(state.used + bytes);
+        let budget = (needed + needed / 32 + (1 << 20)).min(self.limit.unwrap_or(usize::MAX));
+        if state.held + bytes <= budget {
+            return;
+        }
+        let mut idle: Vec<_> = state.free.iter().map(|(&key, idle)| (idle.since, key)).collect();
+        idle.sort_unstable();
+        for (_, key) in idle {
+            if state.held + bytes > budget {
+                state.free.remove(&key);
+                state.held -= key.0;
+            }
+        }
+    }
+
+    fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Arc<Lease>> {
+        let mut state = self.state.lock();
+        let fits = self.limit.is_none_or(|limit| state.held + bytes <= limit);
+        let mut buffer = if fits { self.backend.allocate(bytes)? } else { None };
+        if buffer.is_none() && fits {
+            state.free.clear();
+            state.held = state.used;
+            // A driver frees memory only once the work that used it is done.
+            self.backend.synchronize()?;
+            buffer = self.backend.allocate(bytes)?;
+        }
+        let Some(buffer) = buffer else {
+            let device = self.backend.name().into();
+            return Err(Error::OutOfMemory { device, requested: bytes, held: state.used, limit: self.limit });
+        };
+        state.allocations += 1;
+        state.held += bytes;
+        state.peak_held = state.peak_held.max(state.held);
+        let key = (bytes, state.allocations);
+        Ok(self.hand_out(&mut state, key, buffer))
+    }
+
+    fn hand_out(self: &Arc<Self>, state: &mut Inventory, key: (usize, u64), buffer: Buffer) -> Arc<Lease> {
+        state.used += key.0;
+        state.peak_used = state.peak_used.max(state.used);
+        Arc::new(Lease { buffer, key, pool: self.clone() })
+    }
+}
+
+impl Lease {
+    /// The memory of a computed node.
+    pub fn of(node: &Node) -> Option<Arc<Self>> {
+        match &*node.state() {
+            State::Ready(storage) => storage.clone().downcast().ok(),
+            State::Pending { .. } | State::Failed(_) => None,
+        }
+    }
+
+    pub fn place(&self) -> Place {
+        self.pool.place
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.pool.backend
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut state = self.pool.state.lock();
+        state.used -= self.key.0;
+        state.returns += 1;
+        let idle = Idle { buffer: self.buffer.clone(), since: state.returns };
+        state.free.insert(self.key, idle);
+    }
+}

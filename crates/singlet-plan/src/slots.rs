@@ -1,0 +1,85 @@
+//! Assigns values to buffer slots, so that a buffer serves a new value once its last one has been used.
+
+use std::collections::BTreeSet;
+
+use crate::Place;
+use crate::pool::size_class;
+use crate::trace::{Graph, Source, ValueId};
+
+/// An index into a plan's slots.
+pub type SlotId = usize;
+
+/// A buffer that a run of the plan needs.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub place: Place,
+    pub bytes: usize,
+    /// The stored value whose buffer this is. Other slots are filled from the pool.
+    pub stored: Option<ValueId>,
+}
+
+pub struct Slots<'a> {
+    graph: &'a Graph,
+    slots: Vec<Slot>,
+    /// For each value, its slot on the device and its slot on the host.
+    homes: Vec<[Option<SlotId>; 2]>,
+    free: BTreeSet<(Place, usize, SlotId)>,
+}
+
+impl<'a> Slots<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let mut this = Self { graph, slots: Vec::new(), homes: vec![[None; 2]; graph.entries.len()], free: BTreeSet::new() };
+        for (value, entry) in graph.entries.iter().enumerate() {
+            if let Source::Stored(place) = entry.source {
+                this.homes[value][place as usize] = Some(this.slots.len());
+                this.slots.push(Slot { place, bytes: size_class(entry.bytes()), stored: Some(value) });
+            }
+        }
+        this
+    }
+
+    pub fn home(&self, value: ValueId, place: Place) -> Option<SlotId> {
+        self.homes[value][place as usize]
+    }
+
+    /// A slot that holds `value`: the one at `place`, if there is one.
+    pub fn nearest(&self, value: ValueId, place: Place) -> SlotId {
+        let anywhere = || self.homes[value].into_iter().flatten().next();
+        self.home(value, place).or_else(anywhere).expect("values are computed before they are used")
+    }
+
+    /// Finds room for `value` at `place`.
+    pub fn assign(&mut self, value: ValueId, place: Place) -> SlotId {
+        let bytes = size_class(self.graph[value].bytes());
+        // A result keeps its buffer, so it takes none that is too large for it.
+        let largest = if self.graph[value].live { bytes } else { 2 * bytes };
+        let reused = self.free.range((place, bytes, 0)..=(place, largest, SlotId::MAX)).next().copied();
+        let slot = match reused {
+            Some(key @ (.., slot)) => {
+                self.free.remove(&key);
+                slot
+            }
+            None => {
+                self.slots.push(Slot { place, bytes, stored: None });
+                self.slots.len() - 1
+            }
+        };
+        self.homes[value][place as usize] = Some(slot);
+        slot
+    }
+
+    /// Hands the slot that `from` has at `place` to `to`.
+    pub fn hand_over(&mut self, from: ValueId, to: ValueId, place: Place) {
+        self.homes[to][place as usize] = self.homes[from][place as usize].take();
+    }
+
+    pub fn release(&mut self, value: ValueId) {
+        for slot in std::mem::take(&mut self.homes[value]).into_iter().flatten() {
+            self.free.insert((self.slots[slot].place, self.slots[slot].bytes, slot));
+        }
+    }
+
+    pub fn into_slots(self) -> Vec<Slot> {
+        self.slots
+    }
+}
