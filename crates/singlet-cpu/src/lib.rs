@@ -1,1 +1,31 @@
-//! Internal to Singlet: the CPU backend.
+//! Internal to Singlet: the CPU backend. Depend on `singlet` instead; nothing here is stable.
+//!
+//! It is the fallback for what a GPU cannot run, and the reference for what it can. A map or a row kernel is cut into
+//! tiles (`tiling`) and compiled (`compile`) to a list of vectorised loops (`pointwise`, `rows`, `access`), which an
+//! interpreter runs on each tile (`program`). A matrix product (`matmul`) ends in such a map.
+
+mod access;
+mod backend;
+mod compile;
+mod halves;
+mod indexed;
+mod math;
+mod matmul;
+mod memory;
+mod pointwise;
+mod program;
+mod rows;
+mod simd;
+mod threads;
+mod tiling;
+mod walk;
+
+pub use backend::Cpu;
+
+/// A launch's [`Arguments`](singlet_plan::Arguments), checked against its kernel.
+#[derive(Clone, Copy)]
+struct Launch<'a> {
+    buffers: &'a [&'a memory::Memory],
+    offsets: &'a [isize],
+    scalars: &'a [f64],
+}

@@ -1,0 +1,124 @@
+//! The loops between a tile and its rows: reducing each row to a value, and spreading a value over each row.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use singlet_ir::{Arithmetic, Reduction};
+
+use crate::math::{maximum, minimum};
+use crate::simd::{Function, function};
+use crate::tiling::Direction;
+
+/// The elements handled at once. It is the same for every instruction set, and so is the order of a sum.
+const LANES: usize = 16;
+
+/// A reduction, as loops over running totals with one element for each row.
+pub struct Reducer {
+    /// The type of the totals. Floats are totalled in f64, so that the error of a sum does not grow with its length.
+    pub total: Arithmetic,
+    /// Sets the totals to those of empty rows.
+    pub reset: Function,
+    /// Takes a tile into the totals.
+    pub accumulate: Function,
+}
+
+impl Reducer {
+    pub fn new(reduction: Reduction, arithmetic: Arithmetic, direction: Direction) -> Self {
+        macro_rules! reducer {
+            ($T:ty => $Total:ty, $identity:expr, $combine:expr) => {
+                Self {
+                    total: if arithmetic == Arithmetic::I32 { Arithmetic::I32 } else { Arithmetic::F64 },
+                    reset: function!(|totals, _| cast_slice_mut(totals).fill(<$Total>::from($identity))),
+                    accumulate: match direction {
+                        Direction::Along => function!(|totals, [tile, ..]| {
+                            reduce_along::<$T, $Total>(totals, tile, $identity, $combine, $combine)
+                        }),
+                        Direction::Across => {
+                            function!(|totals, [tile, ..]| reduce_across::<$T, $Total>(totals, tile, $combine))
+                        }
+                    },
+                }
+            };
+        }
+        match (arithmetic, reduction) {
+            (Arithmetic::F32, Reduction::Sum) => reducer!(f32 => f64, 0.0_f32, |a, b| a + b),
+            (Arithmetic::F32, Reduction::Max) => reducer!(f32 => f64, f32::NEG_INFINITY, maximum),
+            (Arithmetic::F32, Reduction::Min) => reducer!(f32 => f64, f32::INFINITY, minimum),
+            (Arithmetic::F64, Reduction::Sum) => reducer!(f64 => f64, 0.0_f64, |a, b| a + b),
+            (Arithmetic::F64, Reduction::Max) => reducer!(f64 => f64, f64::NEG_INFINITY, maximum),
+            (Arithmetic::F64, Reduction::Min) => reducer!(f64 => f64, f64::INFINITY, minimum),
+            (Arithmetic::I32, Reduction::Sum) => reducer!(i32 => i32, 0_i32, i32::wrapping_add),
+            (Arithmetic::I32, Reduction::Max) => reducer!(i32 => i32, i32::MIN, maximum),
+            (Arithmetic::I32, Reduction::Min) => reducer!(i32 => i32, i32::MAX, minimum),
+        }
+    }
+}
+
+#[inline(always)]
+fn reduce_across<T: Pod, Total: Pod + From<T>>(totals: &mut [u8], tile: &[u8], merge: impl Fn(Total, Total) -> Total) {
+    let totals = cast_slice_mut::<_, Total>(totals);
+    for line in cast_slice::<_, T>(tile).chunks_exact(totals.len()) {
+        for (total, &value) in totals.iter_mut().zip(line) {
+            *total = merge(*total, value.into());
+        }
+    }
+}
+
+#[inline(always)]
+fn reduce_along<T: Pod, Total: Pod + From<T>>(
+    totals: &mut [u8],
+    tile: &[u8],
+    identity: T,
+    combine: impl Fn(T, T) -> T + Copy,
+    merge: impl Fn(Total, Total) -> Total,
+) {
+    let (totals, tile) = (cast_slice_mut::<_, Total>(totals), cast_slice::<_, T>(tile));
+    let len = tile.len() / totals.len();
+    let (whole, rest) = (len / LANES * LANES, len % LANES);
+    for (row, total) in totals.iter_mut().enumerate() {
+        let (body, tail) = tile[row * len..].split_at(whole);
+        let mut lanes = [identity; LANES];
+        // A short tail is a whole vector too, of which the lanes in the next row are masked.
+        match tail.first_chunk::<LANES>() {
+            _ if rest == 0 => {}
+            Some(vector) => {
+                (0..LANES).for_each(|i| lanes[i] = if (i as u32) < rest as u32 { vector[i] } else { identity })
+            }
+            None => lanes[..rest].copy_from_slice(&tail[..rest]),
+        }
+        for vector in body.as_chunks::<LANES>().0 {
+            for lane in 0..LANES {
+                lanes[lane] = combine(lanes[lane], vector[lane]);
+            }
+        }
+        for half in [8, 4, 2, 1] {
+            for lane in 0..half {
+                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+            }
+        }
+        *total = merge(*total, lanes[0].into());
+    }
+}
+
+/// The loop that fills a tile with its rows' values. A single value fills any register.
+pub fn spread(arithmetic: Arithmetic, direction: Direction) -> Function {
+    match (direction, arithmetic) {
+        (Direction::Along, Arithmetic::F64) => function!(|tile, [values, ..]| spread_along::<u64>(tile, values)),
+        (Direction::Along, _) => function!(|tile, [values, ..]| spread_along::<u32>(tile, values)),
+        (Direction::Across, _) => {
+            |_, tile, [values, ..]| tile.chunks_exact_mut(values.len()).for_each(|line| line.copy_from_slice(values))
+        }
+    }
+}
+
+#[inline(always)]
+fn spread_along<T: Pod>(tile: &mut [u8], values: &[u8]) {
+    let (tile, values) = (cast_slice_mut::<_, T>(tile), cast_slice::<_, T>(values));
+    let len = tile.len() / values.len();
+    for (row, &value) in values.iter().enumerate() {
+        let from_row = &mut tile[row * len..];
+        // Whole vectors, of which the last spills into rows that are written later.
+        match from_row.get_mut(..len.next_multiple_of(LANES)) {
+            Some(padded) => padded.as_chunks_mut().0.fill([value; LANES]),
+            None => from_row[..len].fill(value),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Sharing work among threads, when there is enough of it.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// The cycles of work that pay for waking another thread.
+const CYCLES_PER_THREAD: f32 = 100_000.0;
+
+/// Threads take this many turns each, so that one which starts late or is interrupted holds up no other.
+const TURNS: usize = 8;
+
+/// Numbered tasks, of which each is handed out once.
+pub struct Tasks {
+    next: AtomicUsize,
+    count: usize,
+    turn: usize,
+}
+
+impl Tasks {
+    /// Takes runs of tasks until none is left.
+    pub fn take(&self) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(|| {
+            let start = self.next.fetch_add(self.turn, Ordering::Relaxed);
+            (start < self.count).then(|| start..self.count.min(start + self.turn))
+        })
+    }
+}
+
+/// How many threads work of about so many cycles deserves.
+pub fn deserved(cycles: f32) -> usize {
+    match (cycles / CYCLES_PER_THREAD) as usize {
+        0 | 1 => 1,
+        threads => threads.min(rayon::current_num_threads()),
+    }
+}
+
+/// Has `count` tasks done, which take about `cycles` in all. The caller works too, so a slow wake-up costs little.
+pub fn share(count: usize, cycles: f32, worker: impl Fn(&Tasks) + Sync) {
+    let threads = deserved(cycles).min(count);
+    if threads <= 1 {
+        return worker(&Tasks { next: AtomicUsize::new(0), count, turn: count.max(1) });
+    }
+    let tasks = Tasks { next: AtomicUsize::new(0), count, turn: count.div_ceil(threads * TURNS) };
+    rayon::in_place_scope(|scope| {
+        (1..threads).for_each(|_| scope.spawn(|_| worker(&tasks)));
+        worker(&tasks);
+    });
+}
