@@ -16,6 +16,8 @@ mod pointwise;
 mod program;
 mod rows;
 mod simd;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod tiling;
 mod walk;

@@ -170,10 +170,9 @@ pub fn minimum<T: PartialOrd>(a: T, b: T) -> T {
     if (a < b) | (a != a) { a } else { b }
 }
 
-/// The first word of Threefry-2x32-13 on the counter `(position, 0)`. From Salmon et al., "Parallel Random Numbers: As
-/// Easy as 1, 2, 3" (2011).
+/// The first word of Threefry-2x32-13, from Salmon et al., "Parallel Random Numbers: As Easy as 1, 2, 3" (2011).
 #[inline(always)]
-pub fn threefry(position: u32, key: [u32; 2]) -> u32 {
+pub fn threefry(counter: [u32; 2], key: [u32; 2]) -> u32 {
     #[inline(always)]
     fn four_rounds([mut x, mut y]: [u32; 2], rotations: [u32; 4], subkey: [u32; 2]) -> [u32; 2] {
         for rotation in rotations {
@@ -184,7 +183,7 @@ pub fn threefry(position: u32, key: [u32; 2]) -> u32 {
     }
 
     let parity = 0x1bd1_1bda ^ key[0] ^ key[1];
-    let state = [position.wrapping_add(key[0]), key[1]];
+    let state = [counter[0].wrapping_add(key[0]), counter[1].wrapping_add(key[1])];
     let state = four_rounds(state, [13, 15, 26, 6], [key[1], parity.wrapping_add(1)]);
     let state = four_rounds(state, [17, 29, 16, 24], [parity, key[0].wrapping_add(2)]);
     let [x, y] = four_rounds(state, [13, 15, 26, 6], [key[0], key[1].wrapping_add(3)]);

@@ -101,7 +101,7 @@ pub fn of(op: Pointwise, arithmetic: Arithmetic) -> Option<Function> {
             Pointwise::Sub => each!(|a: i32, b: i32| a.wrapping_sub(b)),
             Pointwise::Mul => each!(|a: i32, b: i32| a.wrapping_mul(b)),
             Pointwise::Div => each!(|a: i32, b: i32| if b == 0 { 0 } else { a.wrapping_div(b) }),
-            Pointwise::Random => each!(|position: u32, low: u32, high: u32| math::threefry(position, [low, high])),
+            Pointwise::Random => each!(|position: u32, low: u32, high: u32| math::threefry([position, 0], [low, high])),
             op => ordered!(op, i32),
         },
     })
