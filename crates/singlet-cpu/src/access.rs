@@ -1,5 +1,7 @@
 //! Moving elements between a strided operand and a dense register.
 
+use std::cell::Cell;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use pulp::Arch;
 use singlet_ir::DType;
@@ -8,6 +10,22 @@ use crate::halves;
 use crate::memory::Memory;
 use crate::simd::vectorized;
 use crate::walk::{Points, Walk};
+
+/// Runs a vectorised block on each run of an [`Access`], given its first address and its place in the register.
+macro_rules! for_each_run {
+    ($access:ident, |$first:ident, $run:ident| $body:block) => {
+        vectorized!($access.arch, {
+            $access.walk.for_each_run(
+                $access.points,
+                #[inline(always)]
+                |address, $run| {
+                    let $first = $access.offset + address;
+                    $body
+                },
+            )
+        })
+    };
+}
 
 /// Some points of an operand.
 #[derive(Clone, Copy)]
@@ -21,14 +39,12 @@ pub struct Access<'a> {
 impl Access<'_> {
     /// Fills `register` with the addresses themselves.
     pub fn addresses(self, register: &mut [u8]) {
-        let (register, stride) = (cast_slice_mut::<_, i32>(register), self.walk.stride() as i32);
-        vectorized!(self.arch, {
-            for (address, run) in self.walk.runs(self.points) {
-                let mut next = (self.offset + address) as i32;
-                for value in &mut register[run] {
-                    *value = next;
-                    next = next.wrapping_add(stride);
-                }
+        let (register, stride) = (cells_of::<i32>(register), self.walk.stride() as i32);
+        for_each_run!(self, |first, run| {
+            let mut next = first as i32;
+            for value in &register[run] {
+                value.set(next);
+                next = next.wrapping_add(stride);
             }
         });
     }
@@ -53,44 +69,73 @@ impl Access<'_> {
         }
     }
 
-    fn read<T: Pod, U: Pod>(self, memory: &Memory, register: &mut [u8], widen: impl Fn(T) -> U) {
-        let (cells, register, stride) = (memory.cells::<T>(), cast_slice_mut::<_, U>(register), self.walk.stride());
-        vectorized!(self.arch, {
-            for (address, run) in self.walk.runs(self.points) {
-                let (first, values) = (self.offset + address, &mut register[run]);
-                match stride {
-                    0 => values.fill(widen(cells[first as usize].get())),
-                    1 => {
-                        let cells = &cells[first as usize..][..values.len()];
-                        for (value, cell) in values.iter_mut().zip(cells) {
-                            *value = widen(cell.get());
-                        }
-                    }
-                    _ => {
-                        for (index, value) in values.iter_mut().enumerate() {
-                            *value = widen(cells[(first + index as isize * stride) as usize].get());
-                        }
-                    }
+    fn read<T: Pod, U: Pod>(self, memory: &Memory, register: &mut [u8], widen: impl Fn(T) -> U + Copy) {
+        let (cells, register) = (memory.cells::<T>(), cells_of::<U>(register));
+        match self.walk.stride() {
+            0 => for_each_run!(self, |first, run| {
+                let value = widen(cells[first as usize].get());
+                convert(&register[run.clone()], &register[run], |_| value);
+            }),
+            1 => for_each_run!(self, |first, run| {
+                convert(&cells[first as usize..][..run.len()], &register[run], |cell| widen(cell.get()));
+            }),
+            stride => for_each_run!(self, |first, run| {
+                for (index, value) in register[run].iter().enumerate() {
+                    value.set(widen(cells[(first + index as isize * stride) as usize].get()));
                 }
-            }
-        });
+            }),
+        }
     }
 
-    fn write<T: Pod, U: Pod>(self, memory: &Memory, register: &[u8], narrow: impl Fn(U) -> T) {
-        let (cells, register, stride) = (memory.cells::<T>(), cast_slice::<_, U>(register), self.walk.stride());
-        vectorized!(self.arch, {
-            for (address, run) in self.walk.runs(self.points) {
-                let (first, values) = (self.offset + address, &register[run]);
-                if stride == 1 {
-                    for (cell, &value) in cells[first as usize..][..values.len()].iter().zip(values) {
-                        cell.set(narrow(value));
-                    }
-                } else {
-                    for (index, &value) in values.iter().enumerate() {
-                        cells[(first + index as isize * stride) as usize].set(narrow(value));
-                    }
+    fn write<T: Pod, U: Pod>(self, memory: &Memory, register: &[u8], narrow: impl Fn(U) -> T + Copy) {
+        let (cells, register) = (memory.cells::<T>(), cast_slice::<_, U>(register));
+        match self.walk.stride() {
+            1 => for_each_run!(self, |first, run| {
+                convert(&register[run.clone()], &cells[first as usize..][..run.len()], |&value| narrow(value));
+            }),
+            stride => for_each_run!(self, |first, run| {
+                for (index, &value) in register[run].iter().enumerate() {
+                    cells[(first + index as isize * stride) as usize].set(narrow(value));
                 }
+            }),
+        }
+    }
+}
+
+#[inline(always)]
+fn cells_of<T: Pod>(register: &mut [u8]) -> &[Cell<T>] {
+    Cell::from_mut(cast_slice_mut(register)).as_slice_of_cells()
+}
+
+/// Sets each of `to` from its like in `from`. The last vector overlaps the one before it, so a short run has no slow tail.
+#[inline(always)]
+fn convert<T, U: Pod>(from: &[T], to: &[Cell<U>], function: impl Fn(&T) -> U + Copy) {
+    #[inline(always)]
+    fn vector<const N: usize, T, U: Pod>(from: &[T], to: &[Cell<U>], start: usize, function: impl Fn(&T) -> U) {
+        let (from, to) = (&from[start..][..N], &to[start..][..N]);
+        let mut values = [U::zeroed(); N];
+        for lane in 0..N {
+            values[lane] = function(&from[lane]);
+        }
+        for lane in 0..N {
+            to[lane].set(values[lane]);
+        }
+    }
+
+    match to.len() {
+        len @ 4..8 => {
+            vector::<4, _, _>(from, to, 0, function);
+            vector::<4, _, _>(from, to, len - 4, function);
+        }
+        len @ 8..16 => {
+            vector::<8, _, _>(from, to, 0, function);
+            vector::<8, _, _>(from, to, len - 8, function);
+        }
+        len @ 16..256 => {
+            for start in (0..len).step_by(16) {
+                vector::<16, _, _>(from, to, start.min(len - 16), function);
             }
-        });
+        }
+        _ => from.iter().zip(to).for_each(|(from, to)| to.set(function(from))),
     }
 }

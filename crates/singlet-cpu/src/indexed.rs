@@ -86,8 +86,8 @@ impl Lookup {
             let [from, to] = [table, out].map(|side| launch.buffers[side.binding].cells::<T>());
             let offsets = [table, index, out].map(|side| launch.offsets[side.operand]);
             for tasks in tasks.take() {
-                let mut cursors = [table, index, out].map(|side| side.visits.cursor(tasks.start * self.entries));
                 vectorized!(arch, {
+                    let mut cursors = [table, index, out].map(|side| side.visits.cursor(tasks.start * self.entries));
                     for _ in 0..tasks.len() * self.entries {
                         let source = offsets[0] + cursors[0].step();
                         let named = indices[(offsets[1] + cursors[1].step()) as usize].get();

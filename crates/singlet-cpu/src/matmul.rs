@@ -1,5 +1,7 @@
 //! Matrix products: widen the factors if they are halves, multiply, and run the rest of the program as a map.
 
+use std::ops::Range;
+
 use pulp::Arch;
 use singlet_ir::{Arithmetic, DType, Dims, Layout, Pointwise, Strides};
 use singlet_plan::{Binding, Family, Instruction, Kernel, Operand, Store, Unsupported, Value};
@@ -11,12 +13,6 @@ use crate::program::Program;
 use crate::tiling::loaded;
 use crate::walk::Walk;
 use crate::{Launch, threads};
-
-/// The multiply-adds that one thread does in a cycle, roughly.
-const PRODUCTS_PER_CYCLE: f32 = 16.0;
-
-/// What a call into the matrix library takes before it multiplies anything.
-const CYCLES_PER_CALL: f32 = 500.0;
 
 pub struct Matmul {
     /// Temporary buffers, in bytes. Each has a binding after the kernel's own, and an operand after its operands.
@@ -51,12 +47,16 @@ impl Matmul {
     pub fn new(kernel: &Kernel, lhs: usize, rhs: usize) -> Result<Self, Unsupported> {
         let arithmetic = Arithmetic::of(kernel.dtype_of(lhs));
         let mut builder = Builder { kernel: kernel.clone(), temporaries: Vec::new(), widenings: Vec::new() };
-        let home = home_of_product(kernel, [lhs, rhs], arithmetic.dtype());
-        let out = home.unwrap_or_else(|| builder.add_product(arithmetic.dtype()));
+        let out = if is_faster_transposed(kernel, lhs, rhs) {
+            builder.add_product(arithmetic.dtype(), true)
+        } else {
+            let home = home_of_product(kernel, [lhs, rhs], arithmetic.dtype());
+            home.unwrap_or_else(|| builder.add_product(arithmetic.dtype(), false))
+        };
         let (lhs, rhs) = (builder.widen(lhs, arithmetic)?, builder.widen(rhs, arithmetic)?);
 
         let Builder { kernel, temporaries, widenings } = builder;
-        let [m, n, k] = [3, 2, 1].map(|from_end| kernel.shape.len() - from_end);
+        let [m, n, k] = matrix_axes(&kernel);
         let matrices = |operand: usize, axes: [usize; 2]| {
             let Operand { binding, strides, .. } = &kernel.operands[operand];
             Matrices {
@@ -91,21 +91,56 @@ impl Matmul {
     }
 
     fn multiply(&self, launch: &Launch<'_>) {
-        let cycles = CYCLES_PER_CALL + self.size.iter().product::<usize>() as f32 / PRODUCTS_PER_CYCLE;
-        // Threads share each product if there are too few to go round. Either way its sums have the same order.
-        let threads_each = Some(threads::deserved(cycles)).filter(|&threads| self.batch < 2 * threads).unwrap_or(1);
-        let shared_cycles = if threads_each > 1 { 0.0 } else { cycles * self.batch as f32 };
-        threads::share(self.batch, shared_cycles, |tasks| {
-            for index in tasks.take().flatten() {
-                let [out, lhs, rhs] = [&self.out, &self.lhs, &self.rhs].map(|matrices| matrices.at(launch, index));
+        let [m, n, k] = self.size;
+        let cycles = self.batch as f32 * cycles_of_product(self.size);
+        let threads = threads::deserved(cycles);
+        let [down, across] = grid([m, n], threads.div_ceil(self.batch));
+        let pieces = self.batch * down * across;
+        // The library can share a product that is too small to cut, at the price of more waiting.
+        let threads_each = if pieces == 1 { threads } else { 1 };
+        threads::share(pieces, cycles, |tasks| {
+            for piece in tasks.take().flatten() {
+                let (index, piece) = (piece / (down * across), piece % (down * across));
+                let (rows, columns) = (part(m, down, piece / across), part(n, across, piece % across));
+                let out = self.out.at(launch, index).starting_at(rows.start, columns.start);
+                let lhs = self.lhs.at(launch, index).starting_at(rows.start, 0);
+                let rhs = self.rhs.at(launch, index).starting_at(0, columns.start);
+                let size = [rows.len(), columns.len(), k];
                 match self.arithmetic {
-                    Arithmetic::F32 => memory::multiply::<f32>(self.size, out, lhs, rhs, threads_each),
-                    Arithmetic::F64 => memory::multiply::<f64>(self.size, out, lhs, rhs, threads_each),
-                    Arithmetic::I32 => multiply_integers(self.size, out, lhs, rhs),
+                    Arithmetic::F32 => memory::multiply::<f32>(size, out, lhs, rhs, threads_each),
+                    Arithmetic::F64 => memory::multiply::<f64>(size, out, lhs, rhs, threads_each),
+                    Arithmetic::I32 => multiply_integers(size, out, lhs, rhs),
                 }
             }
         });
     }
+}
+
+/// Roughly what one product takes on one thread: the call, reading the factors, and the arithmetic.
+fn cycles_of_product(size: [usize; 3]) -> f32 {
+    let [m, n, k] = size.map(|size| size as f32);
+    1000.0 + (m + n) * k / 2.0 + m * n * k / 20.0
+}
+
+/// Into how many parts to cut each side of a result, to get about so many pieces that are as square as can be.
+fn grid(sides: [usize; 2], pieces: usize) -> [usize; 2] {
+    // The library adds in another order if both sides are at most 64 or there are at most 256 elements. A cut must not
+    // bring that about, or the number of threads would change the result.
+    let shortest_part = if sides[0].min(sides[1]) > 2 { 128 } else { 320 };
+    let mut parts = [1, 1];
+    while parts[0] * parts[1] < pieces {
+        let can_be_cut = |&side: &usize| sides[side] / (parts[side] + 1) >= shortest_part;
+        let Some(side) = (0..2).filter(can_be_cut).max_by_key(|&side| sides[side] / parts[side]) else { break };
+        parts[side] += 1;
+    }
+    parts
+}
+
+/// One of the `parts` of a side. Each starts on a whole tile of the library's innermost loop.
+fn part(side: usize, parts: usize, index: usize) -> Range<usize> {
+    const TILE: usize = 64;
+    let start = |index: usize| if index == parts { side } else { side * index / parts / TILE * TILE };
+    start(index)..start(index + 1)
 }
 
 impl Matrices {
@@ -125,11 +160,14 @@ impl Builder {
         self.kernel.operands.len() - 1
     }
 
-    /// Adds a buffer for the product, in the order of the first output.
-    fn add_product(&mut self, dtype: DType) -> usize {
+    /// Adds a buffer for the product, in the order of the first output or with its matrices transposed.
+    fn add_product(&mut self, dtype: DType, transposed: bool) -> usize {
         let mut like = self.kernel.layout_of(self.kernel.stores[0].operand, 0);
-        let outer = self.kernel.outer_axes();
-        like.shape[outer] = 1;
+        let [m, n, k] = matrix_axes(&self.kernel);
+        like.shape[k] = 1;
+        if transposed {
+            like.strides.swap(m, n);
+        }
         self.add_temporary(dtype, like.len(), dense_like(&like))
     }
 
@@ -156,6 +194,24 @@ impl Builder {
         self.widenings.push(compile(&copy)?);
         Ok(wide)
     }
+}
+
+/// The axes `[m, n, k]`.
+fn matrix_axes(kernel: &Kernel) -> [usize; 3] {
+    [3, 2, 1].map(|from_end| kernel.shape.len() - from_end)
+}
+
+/// Whether to compute the product the other way round, and transpose it afterwards.
+///
+/// The library's vectors lie along the result's fast axis, so it transposes the factor that spans that axis if `k` is
+/// faster there. For a few rows times a layer's weights, that takes longer than the arithmetic.
+fn is_faster_transposed(kernel: &Kernel, lhs: usize, rhs: usize) -> bool {
+    let [m, n, k] = matrix_axes(kernel);
+    let step = |operand: usize, axis: usize| kernel.operands[operand].strides[axis].abs();
+    let out = kernel.stores[0].operand;
+    let (slow, fast, spanning) = if step(out, n) < step(out, m) { (m, n, rhs) } else { (n, m, lhs) };
+    let is_thin = kernel.shape[slow] > 1 && 4 * kernel.shape[slow] <= kernel.shape[fast].min(kernel.shape[k]);
+    is_thin && step(spanning, k) == 1
 }
 
 /// A stored operand that can hold the product until the program has run: one whose buffer the kernel does not read.

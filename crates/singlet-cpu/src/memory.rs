@@ -95,6 +95,11 @@ impl Matrix<'_> {
         (self.offset + row as isize * self.strides[0] + column as isize * self.strides[1]) as usize
     }
 
+    /// The part from this element on.
+    pub fn starting_at(self, row: usize, column: usize) -> Self {
+        Self { offset: self.address(row, column) as isize, ..self }
+    }
+
     /// A pointer to the first element. Panics unless all four corners, and so all elements, are in the buffer.
     fn pointer<T: Pod>(&self, rows: usize, columns: usize) -> *mut T {
         let corners = [(0, 0), (rows - 1, 0), (0, columns - 1), (rows - 1, columns - 1)];

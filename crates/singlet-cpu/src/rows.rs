@@ -1,5 +1,7 @@
 //! The loops between a tile and its rows: reducing each row to a value, and spreading a value over each row.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use singlet_ir::{Arithmetic, Reduction};
 
@@ -9,6 +11,9 @@ use crate::tiling::Direction;
 
 /// The elements handled at once. It is the same for every instruction set, and so is the order of a sum.
 const LANES: usize = 16;
+
+/// A window on this is a mask of the first few lanes.
+const ONES_THEN_ZEROS: [[u32; LANES]; 2] = [[1; LANES], [0; LANES]];
 
 /// A reduction, as loops over running totals with one element for each row.
 pub struct Reducer {
@@ -73,28 +78,48 @@ fn reduce_along<T: Pod, Total: Pod + From<T>>(
     let (totals, tile) = (cast_slice_mut::<_, Total>(totals), cast_slice::<_, T>(tile));
     let len = tile.len() / totals.len();
     let (whole, rest) = (len / LANES * LANES, len % LANES);
-    for (row, total) in totals.iter_mut().enumerate() {
-        let (body, tail) = tile[row * len..].split_at(whole);
-        let mut lanes = [identity; LANES];
-        // A short tail is a whole vector too, of which the lanes in the next row are masked.
-        match tail.first_chunk::<LANES>() {
-            _ if rest == 0 => {}
-            Some(vector) => {
-                (0..LANES).for_each(|i| lanes[i] = if (i as u32) < rest as u32 { vector[i] } else { identity })
+    let is_in_row = &ONES_THEN_ZEROS.as_flattened()[LANES - rest..][..LANES];
+
+    // Each row becomes one vector. Adding up a vector's lanes is slow, but costs little more for many vectors at once.
+    let mut vectors = [[identity; LANES]; LANES];
+    for (totals, tile) in totals.chunks_mut(LANES).zip((0..).step_by(LANES * len).map(|start| &tile[start..])) {
+        for (row, vector) in vectors[..totals.len()].iter_mut().enumerate() {
+            let (body, tail) = tile[row * len..].split_at(whole);
+            let mut lanes = [identity; LANES];
+            // A row's tail is read as a whole vector too, without the lanes that belong to the next row.
+            if let Some(window) = tail.first_chunk::<LANES>() {
+                for lane in 0..LANES {
+                    lanes[lane] = select_unpredictable(is_in_row[lane] != 0, window[lane], identity);
+                }
+            } else {
+                vector.fill(identity);
+                vector[..rest].copy_from_slice(&tail[..rest]);
+                lanes = *vector;
             }
-            None => lanes[..rest].copy_from_slice(&tail[..rest]),
-        }
-        for vector in body.as_chunks::<LANES>().0 {
-            for lane in 0..LANES {
-                lanes[lane] = combine(lanes[lane], vector[lane]);
+            for next in body.as_chunks::<LANES>().0 {
+                for lane in 0..LANES {
+                    lanes[lane] = combine(lanes[lane], next[lane]);
+                }
             }
+            *vector = lanes;
         }
-        for half in [8, 4, 2, 1] {
-            for lane in 0..half {
-                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-            }
+        let mut halves = [identity; LANES * LANES / 2];
+        let (from, to) = (vectors.as_flattened_mut(), &mut halves[..]);
+        let rows = totals.len().next_multiple_of(LANES);
+        combine_pairs(from, &mut to[..8 * rows], combine);
+        combine_pairs(to, &mut from[..4 * rows], combine);
+        combine_pairs(from, &mut to[..2 * rows], combine);
+        combine_pairs(to, &mut from[..rows], combine);
+        for (total, &value) in totals.iter_mut().zip(&*from) {
+            *total = merge(*total, value.into());
         }
-        *total = merge(*total, lanes[0].into());
+    }
+}
+
+#[inline(always)]
+fn combine_pairs<T: Copy>(from: &[T], to: &mut [T], combine: impl Fn(T, T) -> T) {
+    for (result, pair) in to.iter_mut().zip(from.as_chunks::<2>().0) {
+        *result = combine(pair[0], pair[1]);
     }
 }
 
@@ -117,8 +142,12 @@ fn spread_along<T: Pod>(tile: &mut [u8], values: &[u8]) {
         let from_row = &mut tile[row * len..];
         // Whole vectors, of which the last spills into rows that are written later.
         match from_row.get_mut(..len.next_multiple_of(LANES)) {
-            Some(padded) => padded.as_chunks_mut().0.fill([value; LANES]),
-            None => from_row[..len].fill(value),
+            Some(padded) if len <= 4 * LANES => {
+                for vector in padded.as_chunks_mut().0.iter_mut().take(4) {
+                    *vector = [value; LANES];
+                }
+            }
+            _ => from_row[..len].fill(value),
         }
     }
 }

@@ -2,19 +2,31 @@
 //!
 //! Only what is inlined into a dispatched block is compiled for its instruction set, hence all the `#[inline(always)]`.
 
-use pulp::Arch;
+use pulp::{Arch, Simd, WithSimd};
 
 /// Runs a block that was compiled for the best instruction set of an [`Arch`].
 macro_rules! vectorized {
     ($arch:expr, $body:block) => {
-        $arch.dispatch(
+        $arch.dispatch($crate::simd::Block(
             #[inline(always)]
             || $body,
-        )
+        ))
     };
 }
 
 pub(crate) use vectorized;
+
+/// Calls a closure by reference. A call by value goes through a shim, which is not inlined.
+pub struct Block<F>(pub F);
+
+impl<F: Fn()> WithSimd for Block<F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        self.0();
+    }
+}
 
 /// The registers that a [`Function`] reads. Those past its arity are empty.
 pub type Inputs<'a> = [&'a [u8]; 3];

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::{SmallVec, smallvec};
-
 #[derive(Clone, Copy, Debug)]
 struct Axis {
     size: usize,
@@ -16,6 +14,8 @@ struct Axis {
 #[derive(Clone, Debug)]
 pub struct Walk {
     run: Axis,
+    /// From one run to the next.
+    repeat: Axis,
     /// The fastest first.
     rest: Vec<Axis>,
 }
@@ -54,8 +54,9 @@ impl Walk {
             }
         }
         let run = axes.pop().unwrap_or(Axis { size: 1, stride: 1 });
+        let repeat = axes.pop().unwrap_or(Axis { size: 1, stride: 0 });
         axes.reverse();
-        Self { run, rest: axes }
+        Self { run, repeat, rest: axes }
     }
 
     /// The step from one address of a run to the next.
@@ -66,7 +67,7 @@ impl Walk {
 
     /// Whether the address of each point is its number.
     pub fn is_dense(&self) -> bool {
-        self.rest.is_empty() && self.run.stride == 1
+        self.repeat.size == 1 && self.run.stride == 1
     }
 
     /// Roughly the cycles that moving one element takes, if runs are cut at `longest_run`.
@@ -80,19 +81,46 @@ impl Walk {
         element + 12.0 / self.run.size.min(longest_run) as f32
     }
 
-    /// The first address of each run among `points`, and the run's place in their list.
+    /// Calls `visit` with the first address of each run among `points`, and the run's place in their list.
     #[inline(always)]
-    pub fn runs(&self, points: Points) -> Runs<'_> {
-        Runs { cursor: self.cursor(points.start), points, done: 0, line_end: points.len }
+    pub fn for_each_run(&self, points: Points, mut visit: impl FnMut(isize, Range<usize>)) {
+        for line in 0..points.lines {
+            let mut cursor = self.cursor(points.start + line * points.pitch);
+            let (mut done, end) = (line * points.len, (line + 1) * points.len);
+            while done < end {
+                let (address, len) = cursor.take(end - done);
+                visit(address, done..done + len);
+                done += len;
+            }
+        }
     }
 
     /// The addresses from the point numbered `start` on.
     #[inline(always)]
     pub fn cursor(&self, start: usize) -> Cursor<'_> {
-        let mut cursor = Cursor { walk: self, run_address: 0, in_run: 0, coordinates: smallvec![0; self.rest.len()] };
-        cursor.seek(start);
-        cursor
+        let (runs, in_run) = divide(start, self.run.size);
+        let (plane, in_plane) = divide(runs, self.repeat.size);
+        let run_address = self.plane_address(plane) + in_plane as isize * self.repeat.stride;
+        Cursor { walk: self, run_address, in_run, in_plane, plane }
     }
+
+    /// The first address of a plane: a run and its repeats.
+    #[inline(always)]
+    fn plane_address(&self, mut plane: usize) -> isize {
+        let mut address = 0;
+        for axis in &self.rest {
+            let coordinate;
+            (plane, coordinate) = divide(plane, axis.size);
+            address += coordinate as isize * axis.stride;
+        }
+        address
+    }
+}
+
+/// The quotient and the remainder. Division is slow, and most operands need none.
+#[inline(always)]
+fn divide(index: usize, size: usize) -> (usize, usize) {
+    if index < size { (0, index) } else { (index / size, index % size) }
 }
 
 /// A place in a [`Walk`].
@@ -100,76 +128,31 @@ pub struct Cursor<'a> {
     walk: &'a Walk,
     run_address: isize,
     in_run: usize,
-    coordinates: SmallVec<[usize; 6]>,
+    in_plane: usize,
+    plane: usize,
 }
 
 impl Cursor<'_> {
-    #[inline(always)]
-    fn seek(&mut self, point: usize) {
-        // Division is slow, and most operands need none.
-        let split = |index: usize, size: usize| if index < size { (0, index) } else { (index / size, index % size) };
-        let mut runs;
-        (runs, self.in_run) = split(point, self.walk.run.size);
-        self.run_address = 0;
-        for (coordinate, axis) in self.coordinates.iter_mut().zip(&self.walk.rest) {
-            (runs, *coordinate) = split(runs, axis.size);
-            self.run_address += *coordinate as isize * axis.stride;
-        }
-    }
-
     /// Moves past one point, and returns its address.
     #[inline(always)]
     pub fn step(&mut self) -> isize {
         self.take(1).0
     }
 
-    /// Moves past up to `limit` points of the current run, and returns their first address and their number.
+    /// Moves past up to `limit` points of one run, and returns their first address and their number.
     #[inline(always)]
     fn take(&mut self, limit: usize) -> (isize, usize) {
-        let run = self.walk.run;
-        let taken = (self.run_address + self.in_run as isize * run.stride, limit.min(run.size - self.in_run));
-        self.in_run += taken.1;
+        let Walk { run, repeat, .. } = *self.walk;
         if self.in_run == run.size {
-            self.in_run = 0;
-            for (coordinate, axis) in self.coordinates.iter_mut().zip(&self.walk.rest) {
-                *coordinate += 1;
-                self.run_address += axis.stride;
-                if *coordinate < axis.size {
-                    break;
-                }
-                *coordinate = 0;
-                self.run_address -= axis.size as isize * axis.stride;
+            (self.in_run, self.in_plane) = (0, self.in_plane + 1);
+            self.run_address += repeat.stride;
+            if self.in_plane == repeat.size {
+                (self.in_plane, self.plane) = (0, self.plane + 1);
+                self.run_address = self.walk.plane_address(self.plane);
             }
         }
-        taken
-    }
-}
-
-/// See [`Walk::runs`].
-pub struct Runs<'a> {
-    cursor: Cursor<'a>,
-    /// The current line and those after it.
-    points: Points,
-    done: usize,
-    line_end: usize,
-}
-
-impl Iterator for Runs<'_> {
-    type Item = (isize, Range<usize>);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.done == self.line_end {
-            if self.points.lines == 1 {
-                return None;
-            }
-            self.points.lines -= 1;
-            self.points.start += self.points.pitch;
-            self.line_end += self.points.len;
-            self.cursor.seek(self.points.start);
-        }
-        let (address, len) = self.cursor.take(self.line_end - self.done);
-        self.done += len;
-        Some((address, self.done - len..self.done))
+        let (address, len) = (self.run_address + self.in_run as isize * run.stride, limit.min(run.size - self.in_run));
+        self.in_run += len;
+        (address, len)
     }
 }
