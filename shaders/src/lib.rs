@@ -1,1 +1,50 @@
-//! Internal to Singlet: the WGSL sources.
+//! Internal to Singlet: the WGSL sources. Depend on `singlet` instead; nothing here is stable.
+//!
+//! A kernel's file is not a whole shader. `singlet-gpu` puts the math library, the kernel's constants, its uniforms `p`
+//! and its generated hooks (`locate`, the loads and stores, fused code) in front of it, fills each `{{NAME}}`, and
+//! unrolls each loop that is marked `// unroll`.
+
+macro_rules! sources {
+    ($($(#[$doc:meta])* $name:ident = $($file:literal),+;)*) => {
+        $($(#[$doc])* pub const $name: &str = concat!($(include_str!(concat!("../", $file)), "\n"),+);)*
+    };
+}
+
+sources! {
+    /// The math library, free of FP64. The function for an op is named `{op}_{type}`.
+    MATH = "math/bits.wgsl", "math/half.wgsl", "math/f32.wgsl", "math/elementary.wgsl", "math/i32.wgsl", "math/random.wgsl";
+    /// The part of the math library that needs FP64.
+    MATH_F64 = "math/f64.wgsl";
+
+    /// Numbers the workgroups of a dispatch.
+    GRID = "hooks/grid.wgsl";
+    /// Loads a half-precision element.
+    LOAD_HALF = "hooks/load_half.wgsl";
+    /// Stores half-precision elements two at a time.
+    STORE_PAIR = "hooks/store_pair.wgsl";
+    /// Stores a half-precision element on its own.
+    STORE_HALF = "hooks/store_half.wgsl";
+
+    /// Visits every point of a space.
+    MAP = "map/map.wgsl";
+    /// What a gather does at each point.
+    GATHER = "indexed/gather.wgsl";
+    /// What a scatter does at each point.
+    SCATTER_ADD = "indexed/scatter_add.wgsl";
+
+    /// A program with reductions over rows.
+    ROWS = "rows/rows.wgsl";
+    /// One of its loops over a row.
+    ROWS_PASS = "rows/pass.wgsl";
+    /// One of its reductions across invocations.
+    ROWS_COMBINE = "rows/combine.wgsl";
+
+    /// Matmul with one output an invocation.
+    MATMUL_NAIVE = "matmul/tile.wgsl", "matmul/naive.wgsl";
+    /// Matmul with tiles in registers.
+    MATMUL_REGISTER = "matmul/tile.wgsl", "matmul/register.wgsl";
+    /// Matmul with tiles in workgroup memory.
+    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/workgroup.wgsl";
+    /// Matmul with few rows or columns.
+    MATMUL_THIN = "matmul/tile.wgsl", "matmul/thin.wgsl";
+}

@@ -1,1 +1,20 @@
-//! Internal to Singlet: the wgpu backend.
+//! Internal to Singlet: the wgpu backend. Depend on `singlet` instead; nothing here is stable.
+//!
+//! For each kernel the `registry` picks a variant, `shader` writes it out, the `gate` makes a pipeline of it, and the
+//! `recorder` puts its dispatches on the queue.
+
+mod adapter;
+mod backend;
+mod capabilities;
+mod context;
+mod gate;
+mod memory;
+mod recorder;
+mod registry;
+mod shader;
+mod variants;
+
+pub use adapter::{Adapter, AdapterKind, Support, adapters};
+pub use backend::{Gpu, Request};
+pub use capabilities::{AdapterLimits, Feature, Features, LimitSet};
+pub use registry::{Choice, PassedOver, variant_names};

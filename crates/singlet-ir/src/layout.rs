@@ -64,7 +64,8 @@ impl Layout {
     pub fn covers(&self, len: usize) -> bool {
         let mut moving: SmallVec<[_; 5]> = self.axes().filter(|&(size, stride)| size > 1 && stride != 0).collect();
         moving.sort_unstable_by_key(|&(_, stride)| stride);
-        let reach = moving.iter().try_fold(1, |reach, &(size, stride)| (stride == reach as isize).then(|| reach * size));
+        let reach =
+            moving.iter().try_fold(1, |reach, &(size, stride)| (stride == reach as isize).then(|| reach * size));
         reach == Some(len)
     }
 

@@ -6,6 +6,8 @@
 pub enum Op {
     /// One number, which kernels receive as a uniform.
     Constant,
+    /// The base of updates that overwrite all of it, so that it needs no filling. Nothing else may use it.
+    Blank,
     /// The integers from 0 up. Kernels compute them from the address, and load nothing.
     Iota,
     /// A function of the inputs at each point of the domain.
@@ -31,7 +33,7 @@ pub enum Op {
 impl Op {
     /// Whether kernels compute this op's values wherever they are needed, with no inputs.
     pub fn is_generated(self) -> bool {
-        matches!(self, Self::Constant | Self::Iota)
+        matches!(self, Self::Constant | Self::Blank | Self::Iota)
     }
 
     /// Whether the result starts as a copy of the first input's node.

@@ -9,10 +9,11 @@ use rustc_hash::FxBuildHasher;
 use singlet_ir::{DType, Error, Node, Result, State};
 use smallvec::SmallVec;
 
+use crate::lower::lower;
 use crate::plan::{Launch, Plan, Step};
 use crate::pool::{Lease, Pool};
 use crate::trace::{Graph, Trace};
-use crate::{Arguments, Backend, Fallback, Limits, Place, Report, Unsupported};
+use crate::{Arguments, Backend, Fallback, Kernel, Limits, Place, Report, Unsupported, fusion};
 
 /// Bounds the plan cache by the total size of the graphs in it, since one plan can have three ops or thirty thousand.
 const MAX_CACHED_OPS: usize = 1 << 18;
@@ -92,8 +93,15 @@ impl Executor {
             return Ok(());
         }
         let plan = self.plan(&mut turn, graph)?;
-        if let (Fallback::Deny, Some((Unsupported { op, dtype, reason }, _))) = (self.settings.fallback, plan.fallbacks.first()) {
-            return Err(Error::FallbackDenied { op, dtype: *dtype, device: self.name().into(), reason: reason.clone() });
+        if let (Fallback::Deny, Some((Unsupported { op, dtype, reason }, _))) =
+            (self.settings.fallback, plan.fallbacks.first())
+        {
+            return Err(Error::FallbackDenied {
+                op,
+                dtype: *dtype,
+                device: self.name().into(),
+                reason: reason.clone(),
+            });
         }
         let leases = self.fill_slots(&plan, &nodes)?;
 
@@ -104,6 +112,14 @@ impl Executor {
             *nodes[value].state() = state;
         }
         outcome
+    }
+
+    /// The kernels that a flush of `roots` would ask the device for. Nothing is compiled or run.
+    pub fn kernels(&self, roots: &[Arc<Node>]) -> Result<Vec<Kernel>> {
+        let _turn = self.turn.lock();
+        let graph = Trace::of(roots)?.graph;
+        let groups = fusion::groups(&graph, self.limits(), self.settings.fuse);
+        Ok(groups.iter().map(|group| lower(&graph, group, self.limits().binding_bytes, |_| false).kernel).collect())
     }
 
     /// Waits until all the work that has been flushed is done.

@@ -27,7 +27,7 @@ pub fn groups(graph: &Graph, limits: Limits, fuse: bool) -> Vec<Group> {
     let mut users: Vec<SmallVec<[usize; 2]>> = vec![SmallVec::new(); graph.entries.len()];
     for (value, entry) in graph.entries.iter().enumerate().rev() {
         let Some(op) = entry.op() else { continue };
-        if op.is_generated() && !fusion.facts[value].needs_memory {
+        if (op.is_generated() && !fusion.facts[value].needs_memory) || (op == Op::Blank && !entry.live) {
             continue;
         }
         let mut candidates = std::mem::take(&mut users[value]);
@@ -65,7 +65,8 @@ struct Recipe {
 
 impl Facts {
     fn of(graph: &Graph) -> Vec<Self> {
-        let mut facts: Vec<_> = graph.entries.iter().map(|entry| Self { needs_memory: entry.live, ..Self::default() }).collect();
+        let mut facts: Vec<_> =
+            graph.entries.iter().map(|entry| Self { needs_memory: entry.live, ..Self::default() }).collect();
         for entry in &graph.entries {
             for (input, edge) in entry.inputs().iter().enumerate() {
                 facts[edge.value].needs_memory |= !entry.op().is_some_and(|op| can_inline(graph, op, input, edge));
@@ -155,7 +156,8 @@ impl Fusion<'_> {
                 group.remap(Kind::Rows { axes }, &outer_index(&space, axes))?
             }
             (Op::Matmul, Kind::Map) if repeats == 1 => {
-                let in_order = group.remap(Kind::Map, &Layout::contiguous(group.space()).permute(&at.memory_order()))?;
+                let in_order =
+                    group.remap(Kind::Map, &Layout::contiguous(group.space()).permute(&at.memory_order()))?;
                 in_order.remap(Kind::Matmul, &outer_index(domain, 1))?
             }
             _ => return None,
@@ -163,7 +165,8 @@ impl Fusion<'_> {
 
         let at = self.only_use(&group, value)?.clone();
         let in_domain = if matches!(op, Op::Map(_)) { at.clone() } else { with_inner_index(&group, &at) };
-        let reads = self.graph[value].inputs().iter().map(|edge| edge.layout.compose(&in_domain)).collect::<Option<_>>()?;
+        let reads =
+            self.graph[value].inputs().iter().map(|edge| edge.layout.compose(&in_domain)).collect::<Option<_>>()?;
         group.members.push(Member { value, at, reads, stored });
         (group.bindings(self.graph, self.limits.binding_bytes) <= self.limits.bindings).then_some(group)
     }

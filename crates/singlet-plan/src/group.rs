@@ -51,7 +51,7 @@ pub fn inlines(op: Op, input: usize) -> bool {
     match op {
         Op::Map(_) | Op::Reduce { .. } => true,
         Op::SliceUpdate => input == 1,
-        Op::Constant | Op::Iota | Op::Matmul | Op::Gather | Op::ScatterAdd => false,
+        Op::Constant | Op::Blank | Op::Iota | Op::Matmul | Op::Gather | Op::ScatterAdd => false,
     }
 }
 
@@ -61,7 +61,7 @@ impl Group {
         let reads: SmallVec<[Layout; 2]> = graph[value].inputs().iter().map(|edge| edge.layout.clone()).collect();
         let domain = reads.first().map_or_else(|| Dims::from_slice(&[graph[value].len]), |read| read.shape.clone());
         let kind = match op {
-            Op::Constant | Op::Iota | Op::Map(_) | Op::SliceUpdate => Kind::Map,
+            Op::Constant | Op::Blank | Op::Iota | Op::Map(_) | Op::SliceUpdate => Kind::Map,
             Op::Reduce { axes, .. } => Kind::Rows { axes },
             Op::Matmul => Kind::Matmul,
             Op::Gather => Kind::Gather,
@@ -123,7 +123,8 @@ impl Group {
         let mut distinct: SmallVec<[Read<'_>; 16]> = SmallVec::new();
         for read in self.reads(graph) {
             let is_whole = graph[read.edge.value].bytes() <= binding_bytes;
-            let shares = |other: &Read<'_>| (is_whole && other.edge.value == read.edge.value) || other.addresses_like(&read);
+            let shares =
+                |other: &Read<'_>| (is_whole && other.edge.value == read.edge.value) || other.addresses_like(&read);
             if !distinct.iter().any(shares) {
                 distinct.push(read);
             }

@@ -69,9 +69,11 @@ impl Lowering<'_> {
         let input = |index: usize| (&entry.inputs()[index], &member.reads[index]);
         let op = entry.op().expect("members are computed");
         let instruction = match op {
-            Op::Constant => self.scalar(member.value),
+            Op::Constant | Op::Blank => self.scalar(member.value),
             Op::Iota => Instruction::Load(self.operand(None, &member.at, None, 4)),
-            Op::Map(function) => Instruction::Map(function, (0..function.arity()).map(|i| self.argument(input(i))).collect()),
+            Op::Map(function) => {
+                Instruction::Map(function, (0..function.arity()).map(|i| self.argument(input(i))).collect())
+            }
             Op::Reduce { reduction, .. } => Instruction::Reduce(reduction, self.argument(input(0))),
             Op::SliceUpdate => {
                 let values = self.argument(input(1));
@@ -88,7 +90,8 @@ impl Lowering<'_> {
                 let space = &member.at.shape;
                 let first = self.operand(None, &Layout::contiguous(&space[space.len() - 1..]).expand(space), None, 4);
                 let indexed = Indexed { table, index, out, first };
-                self.lowered.kernel.family = if op == Op::Gather { Family::Gather(indexed) } else { Family::ScatterAdd(indexed) };
+                self.lowered.kernel.family =
+                    if op == Op::Gather { Family::Gather(indexed) } else { Family::ScatterAdd(indexed) };
                 return;
             }
         };
@@ -100,7 +103,7 @@ impl Lowering<'_> {
         let entry = &self.graph[edge.value];
         let instruction = match (self.registers.get(&edge.value), entry.op()) {
             (Some(&register), _) => return register,
-            (None, Some(Op::Constant)) => self.scalar(edge.value),
+            (None, Some(Op::Constant | Op::Blank)) => self.scalar(edge.value),
             (None, Some(Op::Iota)) => Instruction::Load(self.operand(None, layout, edge.offset, edge.alignment)),
             (None, _) => Instruction::Load(self.input((edge, layout))),
         };
@@ -132,7 +135,12 @@ impl Lowering<'_> {
         let entry = &self.graph[member.value];
         let binding = self.bind(member.value, Bound { input: None, output: Some(member.value) });
         let base = entry.inputs().first().filter(|_| entry.op().is_some_and(Op::is_update));
-        self.operand(Some(binding), &member.at, base.and_then(|base| base.offset), base.map_or(4, |base| base.alignment))
+        self.operand(
+            Some(binding),
+            &member.at,
+            base.and_then(|base| base.offset),
+            base.map_or(4, |base| base.alignment),
+        )
     }
 
     /// An operand that the member can be stored over: each point then writes just what it alone has read.
@@ -150,7 +158,8 @@ impl Lowering<'_> {
             let matches = (self.graph[input].dtype, self.graph[input].len) == (entry.dtype, entry.len)
                 && (offsets[index], &operand.strides) == (None, &member.at.strides)
                 && kernel.operands.iter().filter(|other| input_of(other) == Some(input)).count() == 1;
-            (matches && !is_factor && buffers[binding].output.is_none() && is_expendable(input)).then_some((index, binding))
+            (matches && !is_factor && buffers[binding].output.is_none() && is_expendable(input))
+                .then_some((index, binding))
         })?;
         buffers[binding].output = Some(member.value);
         kernel.bindings[binding].writable = true;
@@ -198,7 +207,8 @@ fn simplify_space(kernel: &mut Kernel) {
     }
     kernel.shape = axes.iter().map(|&(size, _)| size).collect::<Dims>();
     for operand in &mut kernel.operands {
-        operand.strides = axes.iter().map(|&(_, axis)| axis.map_or(0, |axis| operand.strides[axis])).collect::<Strides>();
+        operand.strides =
+            axes.iter().map(|&(_, axis)| axis.map_or(0, |axis| operand.strides[axis])).collect::<Strides>();
     }
 }
 
@@ -207,7 +217,9 @@ fn merged(kernel: &Kernel, axes: Range<usize>) -> Vec<(usize, Option<usize>)> {
     let mut runs: Vec<(usize, Option<usize>)> = Vec::new();
     for axis in axes.filter(|&axis| kernel.shape[axis] > 1) {
         let size = kernel.shape[axis];
-        let continues = |last: usize| kernel.operands.iter().all(|operand| operand.strides[last] == operand.strides[axis] * size as isize);
+        let continues = |last: usize| {
+            kernel.operands.iter().all(|operand| operand.strides[last] == operand.strides[axis] * size as isize)
+        };
         match runs.last_mut() {
             Some(run) if run.1.is_some_and(continues) => *run = (run.0 * size, Some(axis)),
             _ => runs.push((size, Some(axis))),

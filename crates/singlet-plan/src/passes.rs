@@ -39,12 +39,15 @@ impl Kernel {
                 Instruction::Load(operand) => self.moves_in_row(operand),
                 _ => !is_reduction && arguments.iter().any(|&argument| varies[argument]),
             });
-            depth.push(arguments.iter().map(|&argument| depth[argument]).max().unwrap_or(0) + usize::from(is_reduction));
+            depth
+                .push(arguments.iter().map(|&argument| depth[argument]).max().unwrap_or(0) + usize::from(is_reduction));
         }
 
-        let (stores, row_stores): (Vec<Store>, _) = self.stores.iter().partition(|store| self.moves_in_row(store.operand));
+        let (stores, row_stores): (Vec<Store>, _) =
+            self.stores.iter().partition(|store| self.moves_in_row(store.operand));
         let count = depth.iter().copied().chain(stores.iter().map(|store| depth[store.value] + 1)).max().unwrap_or(0);
-        let mut passes = Passes { loops: (0..count).map(|_| Pass::default()).collect(), closing: Vec::new(), row_stores };
+        let mut passes =
+            Passes { loops: (0..count).map(|_| Pass::default()).collect(), closing: Vec::new(), row_stores };
         if let Some(last) = passes.loops.last_mut() {
             last.stores = stores;
         }

@@ -51,7 +51,8 @@ impl Plan {
             inputs(graph, group).for_each(|value| last_use[value] = turn);
         }
         let fallback_of = vec![None; graph.entries.len()];
-        let mut planner = Planner { graph, backends, last_use, fallback_of, slots: Slots::new(graph), plan: Self::default() };
+        let mut planner =
+            Planner { graph, backends, last_use, fallback_of, slots: Slots::new(graph), plan: Self::default() };
         for (turn, group) in groups.iter().enumerate() {
             planner.schedule(turn, group)?;
         }
@@ -67,7 +68,8 @@ impl Plan {
 /// The node that the group's result starts as a copy of, if it is an update.
 fn base(graph: &Graph, group: &Group) -> Option<ValueId> {
     let root = &graph[group.root()];
-    root.op().is_some_and(Op::is_update).then(|| root.inputs()[0].value)
+    let base = root.op().is_some_and(Op::is_update).then(|| root.inputs()[0].value);
+    base.filter(|&base| graph[base].op() != Some(Op::Blank))
 }
 
 fn inputs<'a>(graph: &'a Graph, group: &'a Group) -> impl Iterator<Item = ValueId> + 'a {
@@ -125,7 +127,8 @@ impl Planner<'_> {
         let backend = self.backends[place as usize];
         let limits = backend.limits();
         let base = base(self.graph, group);
-        let lowered = lower(self.graph, group, limits.binding_bytes, |value| self.dies(value, turn) && Some(value) != base);
+        let lowered =
+            lower(self.graph, group, limits.binding_bytes, |value| self.dies(value, turn) && Some(value) != base);
         let parts = match windows::split(lowered.kernel.clone(), limits) {
             Ok(parts) => parts,
             Err(unsupported) => return Ok(Err(unsupported)),
@@ -200,7 +203,8 @@ fn bytes_moved(kernel: &Kernel) -> usize {
         let elements: usize = layout.axes().filter(|&(_, stride)| stride != 0).map(|(size, _)| size).product();
         elements * kernel.dtype_of(operand).bytes()
     };
-    let loads = |operand: usize| kernel.program.iter().any(|value| value.instruction == crate::Instruction::Load(operand));
+    let loads =
+        |operand: usize| kernel.program.iter().any(|value| value.instruction == crate::Instruction::Load(operand));
     let bound = (0..kernel.operands.len()).filter(|&operand| kernel.operands[operand].binding.is_some());
     let in_place = kernel.stores.iter().map(|store| store.operand).filter(|&operand| loads(operand));
     bound.chain(in_place).map(bytes).sum()

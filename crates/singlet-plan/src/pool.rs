@@ -65,7 +65,11 @@ impl Pool {
         let reused: Vec<_> = sizes.iter().map(|&bytes| self.reuse(size_class(bytes))).collect();
         let missing = sizes.iter().zip(&reused).filter(|(_, lease)| lease.is_none());
         self.make_room(missing.map(|(&bytes, _)| size_class(bytes)).sum());
-        sizes.iter().zip(reused).map(|(&bytes, lease)| lease.map_or_else(|| self.allocate(size_class(bytes)), Ok)).collect()
+        sizes
+            .iter()
+            .zip(reused)
+            .map(|(&bytes, lease)| lease.map_or_else(|| self.allocate(size_class(bytes)), Ok))
+            .collect()
     }
 
     fn reuse(self: &Arc<Self>, bytes: usize) -> Option<Arc<Lease>> {

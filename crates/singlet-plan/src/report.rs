@@ -28,7 +28,11 @@ impl FromStr for Fallback {
             "allow" => Ok(Self::Allow),
             "warn" => Ok(Self::Warn),
             "deny" => Ok(Self::Deny),
-            _ => Err(Error::Setting { name: "fallback policy", value: name.into(), expected: "allow, warn or deny".into() }),
+            _ => Err(Error::Setting {
+                name: "fallback policy",
+                value: name.into(),
+                expected: "allow, warn or deny".into(),
+            }),
         }
     }
 }
@@ -90,7 +94,8 @@ impl Report {
             if policy == Fallback::Warn && self.fallbacks.iter().all(|known| known.reason != *reason) {
                 tracing::warn!("`{op}` on {dtype} runs on the CPU instead of \"{}\": {reason}", self.device);
             }
-            let known = self.fallbacks.iter().position(|known| (known.op, known.dtype, &known.reason) == (op, *dtype, reason));
+            let known =
+                self.fallbacks.iter().position(|known| (known.op, known.dtype, &known.reason) == (op, *dtype, reason));
             let index = known.unwrap_or_else(|| {
                 self.fallbacks.push(FallbackCount { op, dtype: *dtype, reason: reason.clone(), count: 0, bytes: 0 });
                 self.fallbacks.len() - 1

@@ -28,7 +28,8 @@ pub struct Slots<'a> {
 
 impl<'a> Slots<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let mut this = Self { graph, slots: Vec::new(), homes: vec![[None; 2]; graph.entries.len()], free: BTreeSet::new() };
+        let mut this =
+            Self { graph, slots: Vec::new(), homes: vec![[None; 2]; graph.entries.len()], free: BTreeSet::new() };
         for (value, entry) in graph.entries.iter().enumerate() {
             if let Source::Stored(place) = entry.source {
                 this.homes[value][place as usize] = Some(this.slots.len());

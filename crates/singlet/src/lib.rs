@@ -1,1 +1,51 @@
-//! Train neural networks on any GPU that wgpu reaches.
+//! Train neural networks on any GPU that wgpu reaches, with or without FP64, or on the CPU.
+//!
+//! ```
+//! use singlet::nn::{Linear, Module};
+//! use singlet::optim::{AdamW, Optimizer};
+//! use singlet::{Device, Tensor};
+//!
+//! let device = Device::best()?;
+//! let model = Linear::new(2, 2, &device)?;
+//! let mut optimizer = AdamW::new(model.parameters()).learning_rate(0.1);
+//!
+//! let points = Tensor::from_slice(&[1.0_f32, 0.0, 0.0, 1.0], &[2, 2], &device)?;
+//! let labels = Tensor::from_slice(&[0, 1], &[2], &device)?;
+//! for _ in 0..20 {
+//!     let loss = model.forward(&points)?.cross_entropy(&labels)?;
+//!     optimizer.step(&loss.backward()?)?;
+//! }
+//! assert_eq!(model.forward(&points)?.argmax(-1, false)?.to_vec::<i32>()?, [0, 1]);
+//! # Ok::<(), singlet::Error>(())
+//! ```
+//!
+//! An op checks its operands and returns at once. The work is done, fused with its neighbours, when a value is read or
+//! an optimizer steps.
+
+mod autocast;
+mod autograd;
+mod device;
+mod gradients;
+pub mod nn;
+mod ops;
+pub mod optim;
+mod random;
+pub mod safetensors;
+mod scope;
+mod tensor;
+mod variable;
+
+pub use autocast::autocast;
+pub use autograd::no_grad;
+pub use device::{ByteSize, Device, DeviceOptions, KernelChoice, Selection};
+pub use gradients::Gradients;
+pub use half::{bf16, f16};
+pub use ops::{AttentionOptions, LossOptions, Reduction};
+pub use random::manual_seed;
+pub use singlet_gpu::{
+    Adapter, AdapterKind, AdapterLimits, Feature, Features, LimitSet, PassedOver, Support, adapters,
+};
+pub use singlet_ir::{DType, Error, Result};
+pub use singlet_plan::{Fallback, FallbackCount, Report};
+pub use tensor::{Axes, Element, Integer, Operand, Shape, Tensor};
+pub use variable::Variable;

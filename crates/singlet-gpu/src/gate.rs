@@ -1,0 +1,216 @@
+//! The one way from WGSL to a pipeline, and so the one place that keeps FP64 out.
+//!
+//! A [`Pipeline`] has private fields and is made only by [`Gate::compile`]. wgpu is built without its WGSL front end, so
+//! no other code could hand it source text either.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lru::LruCache;
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use singlet_ir::{Error, Result};
+
+use crate::context::Context;
+
+/// Plans keep their own pipelines alive, so this bounds only those that no plan uses.
+const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+const ENABLE_F64: &str = "enable wgpu_f64;";
+
+/// A shader that asks to pass.
+pub struct Source<'a> {
+    pub name: &'a str,
+    /// WGSL. The math library is added to it.
+    pub text: &'a str,
+    /// For each storage buffer, whether it is written. They follow the uniforms, which have binding 0.
+    pub writable: &'a [bool],
+    /// The shader's entry declares FP64, and one of the kernel's values is f64.
+    pub may_use_f64: bool,
+}
+
+pub struct Pipeline {
+    pipeline: wgpu::ComputePipeline,
+    layout: wgpu::BindGroupLayout,
+}
+
+impl Pipeline {
+    pub fn raw(&self) -> &wgpu::ComputePipeline {
+        &self.pipeline
+    }
+
+    pub fn layout(&self) -> &wgpu::BindGroupLayout {
+        &self.layout
+    }
+}
+
+pub struct Gate {
+    pipelines: LruCache<String, Arc<Pipeline>, FxBuildHasher>,
+    layouts: FxHashMap<Vec<bool>, (wgpu::BindGroupLayout, wgpu::PipelineLayout)>,
+    emit_to: Option<PathBuf>,
+    pub compiled: u64,
+    pub compiled_with_f64: u64,
+}
+
+impl Gate {
+    pub fn new(emit_to: Option<PathBuf>) -> Result<Self> {
+        if let Some(folder) = &emit_to {
+            std::fs::create_dir_all(folder).map_err(|error| file_error(folder, error))?;
+        }
+        let pipelines = LruCache::with_hasher(MAX_CACHED, FxBuildHasher);
+        Ok(Self { pipelines, layouts: FxHashMap::default(), emit_to, compiled: 0, compiled_with_f64: 0 })
+    }
+
+    /// The shader's pipeline. The inner error says why the gate or the driver refused it.
+    pub fn compile(&mut self, context: &Context, source: &Source<'_>) -> Result<Result<Arc<Pipeline>, String>> {
+        if let Some(pipeline) = self.pipelines.get(source.text) {
+            return Ok(Ok(pipeline.clone()));
+        }
+        let whole = match source.may_use_f64 {
+            true => [ENABLE_F64, source.text, singlet_shaders::MATH, singlet_shaders::MATH_F64].join("\n"),
+            false => [source.text, singlet_shaders::MATH].join("\n"),
+        };
+        let (module, info) = match inspect(&whole, source.may_use_f64 && context.adapter.features.f64) {
+            Ok(inspected) => inspected,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        if let Some(folder) = &self.emit_to {
+            emit(folder, source.name, &whole, &module, &info)?;
+        }
+
+        let (layout, pipeline_layout) =
+            self.layouts.entry(source.writable.into()).or_insert_with(|| layouts(context, source.writable));
+        let created = context.attempt(|device| create(device, source.name, module, pipeline_layout));
+        context.check()?;
+        Ok(created.map_err(|error| format!("the driver refused it: {error}")).map(|pipeline| {
+            let pipeline = Arc::new(Pipeline { pipeline, layout: layout.clone() });
+            self.pipelines.put(source.text.into(), pipeline.clone());
+            self.compiled += 1;
+            self.compiled_with_f64 += u64::from(source.may_use_f64);
+            pipeline
+        }))
+    }
+}
+
+/// Parses `text` and validates it as for an adapter that has only what is allowed, which never includes 64-bit
+/// integers. What the entry point does not use is then dropped.
+fn inspect(text: &str, allow_f64: bool) -> Result<(naga::Module, ModuleInfo), String> {
+    let allowed = if allow_f64 { Capabilities::FLOAT64 } else { Capabilities::empty() };
+    let validate = |module: &naga::Module| {
+        Validator::new(ValidationFlags::all(), allowed).validate(module).map_err(|error| error.emit_to_string(text))
+    };
+    let mut module = naga::front::wgsl::parse_str(text).map_err(|error| error.emit_to_string(text))?;
+    validate(&module)?;
+    naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
+    let info = validate(&module)?;
+    Ok((module, info))
+}
+
+fn create(
+    device: &wgpu::Device,
+    name: &str,
+    module: naga::Module,
+    layout: &wgpu::PipelineLayout,
+) -> wgpu::ComputePipeline {
+    let descriptor =
+        wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
+    // A guard on each loop and division would sit in every inner loop. Buffer accesses stay checked.
+    let checks = wgpu::ShaderRuntimeChecks {
+        force_loop_bounding: false,
+        int_div_checks: false,
+        ..wgpu::ShaderRuntimeChecks::checked()
+    };
+    // SAFETY: every loop in Singlet's shaders counts up to a size that the host supplies, or halves down to 0. They
+    // divide by those sizes, which are never 0 as no kernel is empty, and in `div_i32`, which guards its divisor.
+    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(name),
+        layout: Some(layout),
+        module: &module,
+        entry_point: Some("main"),
+        // Every kernel writes its workgroup memory before reading it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    })
+}
+
+fn layouts(context: &Context, writable: &[bool]) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+    let storage = writable.iter().map(|&writable| wgpu::BufferBindingType::Storage { read_only: !writable });
+    let entries = std::iter::once(wgpu::BufferBindingType::Uniform).chain(storage).zip(0..).map(|(ty, binding)| {
+        let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: binding == 0, min_binding_size: None };
+        wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+    });
+    let entries: Vec<_> = entries.collect();
+    let group =
+        context.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+    let descriptor =
+        wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(&group)], immediate_size: 0 };
+    let pipeline = context.device.create_pipeline_layout(&descriptor);
+    (group, pipeline)
+}
+
+/// Writes the shader as WGSL and as SPIR-V, under a name that depends only on its text.
+fn emit(folder: &Path, name: &str, text: &str, module: &naga::Module, info: &ModuleInfo) -> Result<()> {
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
+    let path = |extension: &str| folder.join(format!("{name}-{hash:016x}.{extension}"));
+    let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };
+    let words =
+        naga::back::spv::write_vec(module, info, &options, None).map_err(|error| file_error(&path("spv"), error))?;
+    let write = |path: PathBuf, bytes: &[u8]| std::fs::write(&path, bytes).map_err(|error| file_error(&path, error));
+    write(path("wgsl"), text.as_bytes())?;
+    write(path("spv"), bytemuck::cast_slice(&words))
+}
+
+fn file_error(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::File { path: path.into(), reason: format!("cannot write shaders there: {error}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shader(declarations: &str, expression: &str) -> String {
+        format!(
+            "@group(0) @binding(1) var<storage, read_write> x: array<f32>; {declarations}
+             @compute @workgroup_size(1) fn main() {{ x[0] = {expression}; }}"
+        )
+    }
+
+    #[test]
+    fn f64_is_refused_however_it_is_spelt() {
+        let hidden = [
+            shader("", "f32(f64(x[0]) * f64(x[1]))"),
+            shader("", "f32(vec2<f64>(vec2f(x[0])).y)"),
+            shader("alias Wide = f64;", "f32(Wide(x[0]) * 0.044715)"),
+            shader("fn unused(y: f64) -> f64 { return y; }", "1.0"),
+            shader("var<private> half_of = 0.5lf;", "f32(half_of)"),
+        ];
+        for text in hidden {
+            let declared = format!("{ENABLE_F64} {text}");
+            assert!(inspect(&text, false).is_err(), "{text}");
+            let refusal = inspect(&declared, false).expect_err(&declared);
+            assert!(refusal.contains("64"), "{refusal}");
+            assert!(inspect(&declared, true).is_ok(), "{declared}");
+        }
+    }
+
+    #[test]
+    fn wide_integers_are_refused_even_beside_f64() {
+        for text in [shader("", "f32(i64(x[0]))"), shader("", "f32(u64(x[0]) >> 3u)")] {
+            let refusal = inspect(&text, true).expect_err(&text);
+            assert!(refusal.contains("64"), "{refusal}");
+            assert!(inspect(&format!("enable wgpu_int64; {text}"), true).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_math_library_needs_no_f64() {
+        assert!(inspect(&shader(singlet_shaders::MATH, "tanh_f32(x[0] * 0.044715)"), false).is_ok());
+    }
+}

@@ -1,0 +1,68 @@
+//! Kernels whose outer points each get one call of `compute`: maps, gathers and scatters.
+
+use singlet_plan::{Family, Indexed};
+
+use super::hooks::Point;
+use super::template::fill;
+use super::{Shader, Writer};
+
+/// `run` is how many points one invocation takes.
+pub fn map(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
+    let last = writer.kernel.outer_axes() - 1;
+    let is_paired = writer.declare_bindings(Some(last));
+    let body = writer.whole_program(Point::at(&[(last, "i")]));
+    writer.function("compute(i: u32)", &body);
+    walk(writer, threads, run, if is_paired { 2 } else { 1 })
+}
+
+pub fn indexed(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
+    let kernel = writer.kernel;
+    let (last, choices) = (kernel.outer_axes() - 1, kernel.shape.len() - 1);
+    let mut coordinates = vec![(last, "i"), (choices, "choice")];
+    let (template, Indexed { table, index, out, first }) = match kernel.family {
+        Family::Gather(operands) => (singlet_shaders::GATHER, operands),
+        Family::ScatterAdd(operands) => {
+            writer.fixed("entries", kernel.shape[last + 1]);
+            coordinates.push((last + 1, "entry"));
+            (singlet_shaders::SCATTER_ADD, operands)
+        }
+        _ => unreachable!("the registry matches variants to families"),
+    };
+    writer.fixed("choices", kernel.shape[choices]);
+    writer.declare_bindings(None);
+    let [table_at, index_at, out_at] =
+        [table, index, out].map(|operand| writer.address(operand, Point::at(&coordinates)));
+    let pieces = [
+        ("TABLE_AT", table_at),
+        ("INDEX_AT", index_at),
+        ("OUT_AT", out_at),
+        ("FIRST", writer.address(first, Point::at(&[]))),
+        ("LOAD_TABLE", writer.hook("load", table)),
+        ("LOAD_INDEX", writer.hook("load", index)),
+        ("LOAD_OUT", writer.hook("load", out)),
+        ("STORE_OUT", writer.hook("store", out)),
+    ];
+    writer.hooks.push(fill(template, &pieces.each_ref().map(|(name, piece)| (*name, piece.as_str()))));
+    walk(writer, threads, run, 1)
+}
+
+fn walk(mut writer: Writer<'_>, threads: usize, run: usize, width: usize) -> Shader {
+    let last = writer.kernel.outer_axes() - 1;
+    let length = writer.kernel.shape[last];
+    let lines = writer.kernel.outer_len() / length;
+    // A short line gets fewer lanes, so that one workgroup covers several lines.
+    let lanes = length.div_ceil(run).next_power_of_two().min(threads);
+    let segment_length = lanes * run.next_multiple_of(width);
+    let segments_per_line = length.div_ceil(segment_length);
+
+    writer.declare_locate(0..last);
+    writer.constant("THREADS", threads);
+    writer.constant("WIDTH", width);
+    writer.fixed("length", length);
+    writer.fixed("lane_bits", lanes.ilog2() as usize);
+    writer.fixed("segment_length", segment_length);
+    writer.fixed("segments_per_line", segments_per_line);
+    writer.fixed("segments", lines * segments_per_line);
+    let line = if last == 0 { "0u" } else { "segment / p.segments_per_line" };
+    writer.finish(&fill(singlet_shaders::MAP, &[("LINE", line)]), (lines * segments_per_line * lanes).div_ceil(threads))
+}

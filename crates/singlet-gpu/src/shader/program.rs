@@ -1,0 +1,69 @@
+//! Writes a kernel's fused program as WGSL statements. The value in register `n` is called `vn`.
+
+use singlet_ir::{Arithmetic, DType, Pointwise};
+use singlet_plan::{Instruction, Register, Store};
+
+use super::Writer;
+use super::hooks::Point;
+use super::uniforms::Source;
+
+impl Writer<'_> {
+    /// The whole program and its stores.
+    pub(super) fn whole_program(&mut self, point: Point<'_>) -> Vec<String> {
+        let kernel = self.kernel;
+        let mut lines = self.values(&(0..kernel.program.len()).collect::<Vec<_>>(), point);
+        lines.extend(self.stores(&kernel.stores, point));
+        lines
+    }
+
+    pub(super) fn values(&mut self, registers: &[Register], point: Point<'_>) -> Vec<String> {
+        registers.iter().map(|&register| format!("let v{register} = {};", self.expression(register, point))).collect()
+    }
+
+    pub(super) fn stores(&mut self, stores: &[Store], point: Point<'_>) -> Vec<String> {
+        let line = |&Store { operand, value }: &Store| {
+            format!("{}({}, v{value});", self.hook("store", operand), self.address(operand, point))
+        };
+        stores.iter().map(line).collect()
+    }
+
+    fn expression(&mut self, register: Register, point: Point<'_>) -> String {
+        let kernel = self.kernel;
+        let dtype = kernel.program[register].dtype;
+        match kernel.program[register].instruction {
+            Instruction::Load(operand) => format!("{}({})", self.hook("load", operand), self.address(operand, point)),
+            Instruction::Scalar(index) => {
+                self.uniforms.add(format!("scalar_{index}"), Source::Scalar(index, Arithmetic::of(dtype)))
+            }
+            Instruction::Product => rounded("product".into(), dtype),
+            Instruction::Reduce(..) => unreachable!("a row kernel's passes compute its reductions"),
+            Instruction::Map(Pointwise::Cast, ref from) => {
+                rounded(cast(format!("v{}", from[0]), kernel.arithmetic_of(from[0]), dtype), dtype)
+            }
+            Instruction::Map(Pointwise::Select, ref from) => {
+                rounded(format!("select(v{}, v{}, v{} != 0)", from[2], from[1], from[0]), dtype)
+            }
+            Instruction::Map(function, ref from) => {
+                let arguments: Vec<_> = from.iter().map(|argument| format!("v{argument}")).collect();
+                rounded(
+                    format!("{}_{}({})", function.name(), kernel.arithmetic_of(from[0]), arguments.join(", ")),
+                    dtype,
+                )
+            }
+        }
+    }
+}
+
+/// Fusion rounds wherever the unfused ops would have.
+pub fn rounded(expression: String, dtype: DType) -> String {
+    if dtype.is_half() { format!("round_{dtype}({expression})") } else { expression }
+}
+
+fn cast(value: String, from: Arithmetic, to: DType) -> String {
+    match Arithmetic::of(to) {
+        _ if to == DType::Bool => format!("ne_{from}({value}, {from}())"),
+        same if same == from => value,
+        Arithmetic::I32 => format!("{from}_to_i32({value})"),
+        float => format!("{float}({value})"),
+    }
+}

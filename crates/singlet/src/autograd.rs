@@ -1,0 +1,172 @@
+//! The tape. It is apart from the graph: it holds only the tensors that each gradient needs, and lets go of them as
+//! the backward pass uses them. Gradients are written in ordinary ops, next to the ops that they belong to.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use singlet_ir::Dims;
+
+use crate::scope::with_setting;
+use crate::{DType, Gradients, Result, Tensor, autocast};
+
+thread_local! {
+    static IS_RECORDING: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Runs `work` without recording gradients, on this thread.
+pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
+    with_setting(&IS_RECORDING, false, work)
+}
+
+/// How one tracked tensor's gradient reaches the tensors that it was made from.
+pub struct Record {
+    /// Grows with every record made, so that descending order visits a result before its inputs.
+    pub id: u64,
+    edges: Mutex<Edges>,
+}
+
+enum Edges {
+    /// The tensor is a variable's value.
+    Leaf,
+    To(Vec<Edge>),
+    Released,
+}
+
+type Rule = dyn Fn(&Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync;
+
+#[derive(Clone)]
+struct Edge {
+    input: Arc<Record>,
+    shape: Dims,
+    dtype: DType,
+    saved: Vec<Tensor>,
+    rule: Arc<Rule>,
+}
+
+impl Record {
+    pub fn leaf() -> Arc<Self> {
+        Self::new(Edges::Leaf)
+    }
+
+    fn new(edges: Edges) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), edges: Mutex::new(edges) })
+    }
+
+    fn take_edges(&mut self) -> Vec<Edge> {
+        match self.edges.get_mut() {
+            Edges::To(edges) => std::mem::take(edges),
+            Edges::Leaf | Edges::Released => Vec::new(),
+        }
+    }
+}
+
+impl Drop for Record {
+    // The derived drop would recurse, and a long tape would overflow the stack.
+    fn drop(&mut self) {
+        let mut orphans = self.take_edges();
+        while let Some(edge) = orphans.pop() {
+            if let Some(mut record) = Arc::into_inner(edge.input) {
+                orphans.append(&mut record.take_edges());
+            }
+        }
+    }
+}
+
+impl Tensor {
+    /// Says how this new result's gradient reaches `input`, if that is tracked. It is called once for each input.
+    ///
+    /// `rule` gets the result's gradient and the `saved` tensors, and must capture no others. What it returns is summed
+    /// over any axes that `input` was broadcast along, and cast to `input`'s dtype.
+    pub(crate) fn with_gradient<const N: usize>(
+        mut self,
+        input: &Tensor,
+        saved: [&Tensor; N],
+        rule: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Tensor {
+        let Some(record) = input.record.as_ref().filter(|_| IS_RECORDING.get() && self.dtype().is_float()) else {
+            return self;
+        };
+        let edge = Edge {
+            input: record.clone(),
+            shape: input.shape().into(),
+            dtype: input.dtype(),
+            saved: saved.map(Tensor::detach).into(),
+            rule: Arc::new(move |gradient, saved| rule(gradient, saved.try_into().expect("N tensors were saved"))),
+        };
+        let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
+        match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
+            Some(Edges::To(edges)) => edges.push(edge),
+            _ => unreachable!("a result is computed from detached tensors before its gradient is declared"),
+        }
+        self
+    }
+
+    /// The same values, with no gradient flowing through them.
+    pub fn detach(&self) -> Tensor {
+        Tensor { record: None, ..self.clone() }
+    }
+
+    /// Whether a backward pass through this tensor would reach a [`Variable`](crate::Variable).
+    pub fn is_tracked(&self) -> bool {
+        self.record.is_some()
+    }
+
+    /// The gradients of this one-element tensor with respect to the variables that it depends on.
+    ///
+    /// The tape is released, so a loss that is kept afterwards pins no activations. The gradients are not tracked.
+    pub fn backward(&self) -> Result<Gradients> {
+        self.differentiate(false)
+    }
+
+    /// As [`backward`](Self::backward), but keeps the tape, so that another loss can go back through the same ops.
+    pub fn backward_keeping_tape(&self) -> Result<Gradients> {
+        self.differentiate(true)
+    }
+
+    fn differentiate(&self, keep_tape: bool) -> Result<Gradients> {
+        let refuse = |reason: &str| Tensor::refuse("backward", &[self], reason);
+        if self.len() != 1 {
+            return Err(refuse("a loss has one element; take its sum or its mean first"));
+        }
+        let root = self.record.clone().ok_or_else(|| {
+            refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
+        })?;
+        let seed = self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self);
+
+        let mut waiting = BTreeMap::from([(root.id, (root, seed))]);
+        let mut gradients = BTreeMap::new();
+        let mut activations = FxHashMap::default();
+        while let Some((id, (record, gradient))) = waiting.pop_last() {
+            let edges = match &mut *record.edges.lock() {
+                Edges::Leaf => {
+                    gradients.insert(id, gradient);
+                    continue;
+                }
+                Edges::Released => {
+                    return Err(refuse("an earlier call released its tape; make that one `backward_keeping_tape`"));
+                }
+                Edges::To(edges) if keep_tape => edges.clone(),
+                state => match std::mem::replace(state, Edges::Released) {
+                    Edges::To(edges) => edges,
+                    _ => unreachable!("the other states were matched above"),
+                },
+            };
+            for Edge { input, shape, dtype, saved, rule } in edges {
+                activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
+                let part = autocast(DType::F32, || rule(&gradient, &saved))?.sum_to(&shape).cast(dtype);
+                match waiting.entry(input.id) {
+                    Entry::Vacant(slot) => _ = slot.insert((input, part)),
+                    Entry::Occupied(mut slot) => slot.get_mut().1 = slot.get().1.add(&part)?,
+                }
+            }
+        }
+        self.device().executor().note_activations(activations.values().sum());
+        Ok(Gradients::new(gradients))
+    }
+}

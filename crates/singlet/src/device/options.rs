@@ -1,0 +1,233 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use singlet_gpu::{Gpu, Request};
+use singlet_plan::Settings;
+
+use crate::{AdapterKind, Device, Error, Fallback, Feature, LimitSet, Result, adapters};
+
+pub const CPU_WAS_ASKED: &str = "the CPU was asked for";
+
+/// Below this a buffer cannot hold a dispatch's uniforms.
+const MIN_LIMIT: u64 = 4096;
+
+/// Which device to open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Selection {
+    /// The best hardware GPU, else the CPU, which is faster than any software adapter.
+    #[default]
+    Auto,
+    /// The CPU backend.
+    Cpu,
+    /// The best adapter, software ones included.
+    Gpu,
+    /// The adapter with this index among [`adapters`].
+    Adapter(usize),
+}
+
+/// A number of bytes, which parses from text such as `2GiB` or `500MB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ByteSize(pub u64);
+
+/// How to open a [`Device`]. Each option takes effect, or [`open`](Self::open) fails with the cause.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceOptions {
+    selection: Selection,
+    request: Request,
+    memory_limit: Option<ByteSize>,
+    fallback: Fallback,
+    is_unfused: bool,
+}
+
+impl DeviceOptions {
+    /// The defaults, whatever the environment says.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The defaults, changed by `SINGLET_DEVICE`, `SINGLET_DISABLE`, `SINGLET_LIMITS`, `SINGLET_MEMORY_LIMIT`,
+    /// `SINGLET_FALLBACK` and `SINGLET_EMIT_SHADERS`.
+    pub fn from_env() -> Result<Self> {
+        let features = |list: &str| list.split(',').filter(|name| !name.trim().is_empty()).map(str::parse).collect();
+        let request = Request {
+            disabled: variable("SINGLET_DISABLE", features)?.unwrap_or_default(),
+            limits: variable("SINGLET_LIMITS", str::parse)?.unwrap_or_default(),
+            emit_shaders: std::env::var_os("SINGLET_EMIT_SHADERS").filter(|path| !path.is_empty()).map(PathBuf::from),
+            ..Request::default()
+        };
+        Ok(Self {
+            selection: variable("SINGLET_DEVICE", str::parse)?.unwrap_or_default(),
+            request,
+            memory_limit: variable("SINGLET_MEMORY_LIMIT", str::parse)?,
+            fallback: variable("SINGLET_FALLBACK", str::parse)?.unwrap_or_default(),
+            is_unfused: false,
+        })
+    }
+
+    /// Chooses the device.
+    pub fn device(self, selection: Selection) -> Self {
+        Self { selection, ..self }
+    }
+
+    /// Opens the adapter without `feature`, as if it lacked it.
+    pub fn disable(mut self, feature: Feature) -> Self {
+        self.request.disabled.push(feature);
+        self
+    }
+
+    /// Opens the adapter with these limits.
+    pub fn limits(mut self, limits: LimitSet) -> Self {
+        self.request.limits = limits;
+        self
+    }
+
+    /// Lowers the adapter's limits on the size of one binding and of one buffer, to no less than 4 KiB.
+    pub fn size_limits(mut self, binding: ByteSize, buffer: ByteSize) -> Self {
+        (self.request.binding_bytes, self.request.buffer_bytes) = (Some(binding.0), Some(buffer.0));
+        self
+    }
+
+    /// Treats the device's memory as this large.
+    pub fn memory_limit(self, limit: ByteSize) -> Self {
+        Self { memory_limit: Some(limit), ..self }
+    }
+
+    /// Says what happens when an op has to run on the CPU.
+    pub fn fallback(self, fallback: Fallback) -> Self {
+        Self { fallback, ..self }
+    }
+
+    /// Writes every shader that is compiled to `folder`, as `.wgsl` and `.spv`.
+    pub fn emit_shaders(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.request.emit_shaders = Some(folder.into());
+        self
+    }
+
+    /// Takes something out of the GPU's registry: a variant (`"matmul-naive"`), a family (`"matmul"`) or a primitive
+    /// op (`"tanh"`). Work that is then left without a kernel falls back to the CPU.
+    pub fn without_kernel(mut self, name: impl Into<String>) -> Self {
+        self.request.without.push(name.into());
+        self
+    }
+
+    /// Leaves this variant as the only one of its family in the GPU's registry.
+    pub fn only_kernel(mut self, name: impl Into<String>) -> Self {
+        self.request.only.push(name.into());
+        self
+    }
+
+    /// With `false`, gives each primitive op a kernel of its own. That is slow, and serves to test the fused results.
+    pub fn fusion(self, fuse: bool) -> Self {
+        Self { is_unfused: !fuse, ..self }
+    }
+
+    /// Opens the device.
+    pub fn open(&self) -> Result<Device> {
+        let mut limits = self.request.binding_bytes.into_iter().chain(self.request.buffer_bytes);
+        if let Some(limit) = limits.find(|&limit| limit < MIN_LIMIT) {
+            return Err(Error::Setting {
+                name: "size limit",
+                value: limit.to_string(),
+                expected: format!("{MIN_LIMIT} bytes or more"),
+            });
+        }
+        let (adapter, choice) = match self.selection {
+            Selection::Cpu => (None, CPU_WAS_ASKED.into()),
+            Selection::Gpu => (Some(0), "it is the best adapter".into()),
+            Selection::Adapter(index) => (Some(index), format!("adapter {index} was asked for")),
+            Selection::Auto => match adapters().first() {
+                None => (None, "wgpu found no adapter".into()),
+                Some(best) if best.kind == AdapterKind::Software => {
+                    (None, format!("there is no hardware GPU, and the CPU backend is faster than \"{}\"", best.name))
+                }
+                Some(_) => (Some(0), "it is the best hardware GPU".into()),
+            },
+        };
+        if adapter.is_none() && self.selection == Selection::Auto {
+            tracing::info!("using the CPU: {choice}");
+        }
+        let gpu = adapter.map(|adapter| Gpu::open(&Request { adapter, ..self.request.clone() })).transpose()?;
+        Ok(Device::new(gpu, self.settings(), choice))
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        let memory_limit = self.memory_limit.map(|limit| usize::try_from(limit.0).unwrap_or(usize::MAX));
+        Settings { fallback: self.fallback, memory_limit, fuse: !self.is_unfused }
+    }
+}
+
+fn variable<T>(name: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    let text = std::env::var_os(name).filter(|text| !text.is_empty());
+    text.map(|text| parse(&text.to_string_lossy())).transpose().map_err(|error| match error {
+        Error::Setting { value, expected, .. } => Error::Setting { name, value, expected },
+        other => other,
+    })
+}
+
+impl FromStr for Selection {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "gpu" => Ok(Self::Gpu),
+            other => {
+                other.strip_prefix("gpu:").and_then(|index| index.parse().ok()).map(Self::Adapter).ok_or_else(|| {
+                    Error::Setting { name: "device", value: text.into(), expected: "auto, cpu, gpu or gpu:N".into() }
+                })
+            }
+        }
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::Cpu => f.pad("cpu"),
+            Self::Gpu => f.pad("gpu"),
+            Self::Adapter(index) => f.pad(&format!("gpu:{index}")),
+        }
+    }
+}
+
+impl FromStr for ByteSize {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_ascii_lowercase();
+        let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+        let unit = unit.strip_suffix('b').unwrap_or(unit);
+        let (prefix, base) = unit
+            .strip_suffix('i')
+            .filter(|prefix| !prefix.is_empty())
+            .map_or((unit, 1000.0_f64), |prefix| (prefix, 1024.0));
+        let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+        let bytes =
+            number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * base.powi(power as i32));
+        bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| Self(bytes as u64)).ok_or_else(|| Error::Setting {
+            name: "size",
+            value: text.into(),
+            expected: "a positive number with a unit, such as 2GiB or 500MB".into(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_parse_in_binary_and_decimal_units() {
+        for (text, bytes) in [("2GiB", 2 << 30), ("1.5 mib", 3 << 19), ("500MB", 500_000_000), ("4096", 4096)] {
+            assert_eq!(text.parse(), Ok(ByteSize(bytes)));
+        }
+        for text in ["", "GiB", "-1GiB", "0", "2 apples", "2iB", "nan"] {
+            assert!(text.parse::<ByteSize>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,167 @@
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use crate::{DType, Error, Result, Tensor, Variable};
+
+/// Something that owns variables, and can name them.
+///
+/// ```
+/// use singlet::nn::{Linear, Module, Visitor};
+///
+/// struct Mlp {
+///     layers: Vec<Linear>,
+/// }
+///
+/// impl Module for Mlp {
+///     fn visit(&self, visitor: &mut Visitor) {
+///         visitor.module("layers", &self.layers);
+///     }
+/// }
+///
+/// let mlp = Mlp { layers: vec![Linear::new(4, 2, &singlet::Device::cpu())?] };
+/// let names: Vec<String> = mlp.named_parameters().into_iter().map(|(name, _)| name).collect();
+/// assert_eq!(names, ["layers.0.weight", "layers.0.bias"]);
+/// # Ok::<(), singlet::Error>(())
+/// ```
+pub trait Module {
+    /// Tells `visitor` of each variable and each child.
+    fn visit(&self, visitor: &mut Visitor);
+
+    /// The parameters, frozen ones included, by dotted name. One that is tied is listed once, under its first name.
+    fn named_parameters(&self) -> Vec<(String, Variable)> {
+        Visitor::of(self)
+            .found
+            .into_iter()
+            .filter(|found| found.is_parameter)
+            .map(|found| (found.name, found.variable))
+            .collect()
+    }
+
+    /// The same without the names: what an optimizer takes.
+    fn parameters(&self) -> Vec<Variable> {
+        self.named_parameters().into_iter().map(|(_, variable)| variable).collect()
+    }
+
+    /// The values of the parameters and buffers by name, ready for [`safetensors::save`](crate::safetensors::save).
+    fn state(&self) -> BTreeMap<String, Tensor> {
+        Visitor::of(self).found.into_iter().map(|found| (found.name, found.variable.value().detach())).collect()
+    }
+
+    /// Gives each parameter and buffer the value of its name, in its own dtype and on its own device.
+    ///
+    /// A name that is missing or unknown, or a wrong shape, is an error, and then nothing has changed.
+    fn load_state(&self, state: &BTreeMap<String, Tensor>) -> Result<()> {
+        let refuse = |reason: String| Error::Argument { op: "load_state", operands: String::new(), reason };
+        let Visitor { found, aliases, .. } = Visitor::of(self);
+        let known: FxHashSet<&String> = found.iter().map(|found| &found.name).chain(&aliases).collect();
+        if let Some(name) = state.keys().find(|name| !known.contains(name)) {
+            return Err(refuse(format!("the module has nothing named `{name}`")));
+        }
+        let values = found.iter().map(|Found { name, variable, .. }| {
+            let (old, new) = (variable.value(), state.get(name).ok_or_else(|| refuse(format!("`{name}` is missing")))?);
+            if new.shape() != old.shape() {
+                return Err(refuse(format!(
+                    "`{name}` has the shape {:?}, but the module needs {:?}",
+                    new.shape(),
+                    old.shape()
+                )));
+            }
+            Ok(new.detach().to_device(old.device())?.cast(old.dtype()))
+        });
+        let values = values.collect::<Result<Vec<_>>>()?;
+        found.iter().zip(values).try_for_each(|(found, value)| found.variable.assign(&value))
+    }
+
+    /// Converts the floating-point parameters to `dtype`. Do it before making an optimizer.
+    fn cast_parameters(&self, dtype: DType) -> Result<()> {
+        if !dtype.is_float() {
+            return Err(Error::Setting {
+                name: "dtype of parameters",
+                value: dtype.to_string(),
+                expected: "a floating-point type".into(),
+            });
+        }
+        for variable in self.parameters().iter().filter(|variable| variable.value().dtype().is_float()) {
+            variable.rebind(variable.value().detach().cast(dtype));
+        }
+        Ok(())
+    }
+}
+
+/// Collects the variables of a [`Module`].
+#[derive(Debug)]
+pub struct Visitor {
+    prefix: String,
+    found: Vec<Found>,
+    seen: FxHashSet<u64>,
+    /// The later names of tied variables.
+    aliases: Vec<String>,
+}
+
+#[derive(Debug)]
+struct Found {
+    name: String,
+    variable: Variable,
+    is_parameter: bool,
+}
+
+impl Visitor {
+    fn of(module: &(impl Module + ?Sized)) -> Self {
+        let mut visitor =
+            Self { prefix: String::new(), found: Vec::new(), seen: FxHashSet::default(), aliases: Vec::new() };
+        module.visit(&mut visitor);
+        visitor
+    }
+
+    /// Names a variable that is learnt.
+    pub fn parameter(&mut self, name: &str, variable: &Variable) {
+        self.add(name, variable, true);
+    }
+
+    /// Names a variable that is saved with the module but not learnt, such as a running mean.
+    pub fn buffer(&mut self, name: &str, variable: &Variable) {
+        self.add(name, variable, false);
+    }
+
+    /// Names a child, whose own names follow after a dot.
+    pub fn module(&mut self, name: &str, child: &(impl Module + ?Sized)) {
+        let outer = self.prefix.len();
+        self.prefix.extend([name, "."]);
+        child.visit(self);
+        self.prefix.truncate(outer);
+    }
+
+    fn add(&mut self, name: &str, variable: &Variable, is_parameter: bool) {
+        let name = format!("{}{name}", self.prefix);
+        if self.seen.insert(variable.id()) {
+            self.found.push(Found { name, variable: variable.clone(), is_parameter });
+        } else {
+            self.aliases.push(name);
+        }
+    }
+}
+
+impl<M: Module> Module for [M] {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.iter().enumerate().for_each(|(index, child)| visitor.module(&index.to_string(), child));
+    }
+}
+
+impl<M: Module> Module for Vec<M> {
+    fn visit(&self, visitor: &mut Visitor) {
+        self[..].visit(visitor);
+    }
+}
+
+impl<M: Module> Module for Option<M> {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.iter().for_each(|child| child.visit(visitor));
+    }
+}
+
+impl<M: Module + ?Sized> Module for Box<M> {
+    fn visit(&self, visitor: &mut Visitor) {
+        M::visit(self, visitor);
+    }
+}

@@ -1,0 +1,73 @@
+use super::{Module, Visitor};
+use crate::{DType, Device, Result, Tensor, Variable};
+
+/// Layer normalisation over the last axis.
+#[derive(Clone, Debug)]
+pub struct LayerNorm {
+    /// `[width]`, starting at 1.
+    pub weight: Variable,
+    /// `[width]`, starting at 0.
+    pub bias: Variable,
+    eps: f64,
+}
+
+/// Root-mean-square normalisation over the last axis.
+#[derive(Clone, Debug)]
+pub struct RmsNorm {
+    /// `[width]`, starting at 1.
+    pub weight: Variable,
+    eps: f64,
+}
+
+fn filled(width: usize, value: f64, device: &Device) -> Result<Variable> {
+    Ok(Variable::new(Tensor::full(&[width], value, DType::F32, device)?.contiguous()))
+}
+
+impl LayerNorm {
+    /// A layer that adds `eps` to the variance. PyTorch's default is 1e-5.
+    pub fn new(width: usize, eps: f64, device: &Device) -> Result<Self> {
+        Ok(Self::from_weights(filled(width, 1.0, device)?, filled(width, 0.0, device)?, eps))
+    }
+
+    /// A layer over existing variables.
+    pub fn from_weights(weight: Variable, bias: Variable, eps: f64) -> Self {
+        Self { weight, bias, eps }
+    }
+
+    /// See [`Tensor::layer_norm`].
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let weight = self.weight.value();
+        x.layer_norm(weight.shape(), Some(&weight), Some(&self.bias.value()), self.eps)
+    }
+}
+
+impl Module for LayerNorm {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.parameter("weight", &self.weight);
+        visitor.parameter("bias", &self.bias);
+    }
+}
+
+impl RmsNorm {
+    /// A layer that adds `eps` to the mean square.
+    pub fn new(width: usize, eps: f64, device: &Device) -> Result<Self> {
+        Ok(Self::from_weights(filled(width, 1.0, device)?, eps))
+    }
+
+    /// A layer over an existing variable.
+    pub fn from_weights(weight: Variable, eps: f64) -> Self {
+        Self { weight, eps }
+    }
+
+    /// See [`Tensor::rms_norm`].
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let weight = self.weight.value();
+        x.rms_norm(weight.shape(), Some(&weight), self.eps)
+    }
+}
+
+impl Module for RmsNorm {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.parameter("weight", &self.weight);
+    }
+}

@@ -1,0 +1,89 @@
+//! Ops that build one tensor from parts.
+
+use singlet_ir::{Dims, Layout};
+
+use crate::{Integer, Result, Tensor};
+
+impl Tensor {
+    /// Joins tensors along an existing axis. Their other sizes agree, and their dtypes promote.
+    pub fn cat(tensors: &[impl AsRef<Tensor>], dim: isize) -> Result<Tensor> {
+        let parts: Vec<&Tensor> = tensors.iter().map(AsRef::as_ref).collect();
+        let first = *parts.first().ok_or_else(|| Tensor::refuse("cat", &[], "it needs at least one tensor"))?;
+        let axis = first.existing_axis("cat", dim)?;
+        let fits = |part: &Tensor| {
+            part.rank() == first.rank()
+                && (0..part.rank()).all(|other| other == axis || part.shape()[other] == first.shape()[other])
+        };
+        for &part in &parts {
+            Tensor::require_same_device("cat", &[first, part])?;
+            if !fits(part) {
+                return Err(Tensor::refuse(
+                    "cat",
+                    &[first, part],
+                    format!("their shapes must agree except along axis {axis}"),
+                ));
+            }
+        }
+        let dtype = parts.iter().fold(first.dtype(), |dtype, part| dtype.promote(part.dtype()));
+        let mut shape = Dims::from_slice(first.shape());
+        shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+        if parts.len() == 1 {
+            return Ok(first.clone());
+        }
+
+        // Each part is written into its place by the kernel that computes it.
+        let template = first.constant(0.0, dtype);
+        let mut joined = match Tensor::checked_len("cat", &shape)? {
+            0 => template.broadcast(&shape),
+            _ => template.blank(&shape, &first.layout().memory_order()),
+        };
+        let places = parts
+            .iter()
+            .scan(0, |end, part| Some((std::mem::replace(end, *end + part.shape()[axis]), part.shape()[axis])));
+        let places: Vec<(usize, usize)> = places.collect();
+        for (part, &(start, count)) in parts.iter().zip(&places) {
+            joined = joined.overwrite(|layout| layout.slice(axis, start, count, 1), &part.detach().cast(dtype));
+        }
+        Ok(parts.iter().zip(places).fold(joined, |joined, (part, (start, count))| {
+            joined.with_gradient(part, [], move |g, []| Ok(g.sliced(axis, start, count, 1)))
+        }))
+    }
+
+    /// Joins tensors of one shape along a new axis, which is axis `dim` of the result.
+    pub fn stack(tensors: &[impl AsRef<Tensor>], dim: isize) -> Result<Tensor> {
+        let parts = tensors.iter().map(|part| {
+            let (first, part) = (tensors[0].as_ref(), part.as_ref());
+            if part.shape() != first.shape() {
+                return Err(Tensor::refuse("stack", &[first, part], "their shapes must be equal"));
+            }
+            part.unsqueeze(part.axis_among("stack", dim, part.rank() + 1)? as isize)
+        });
+        Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)
+    }
+
+    /// This tensor with `values` in place of its elements along `dim` from `start` on.
+    ///
+    /// If nothing else holds this tensor when the result is computed, the write is done in place. That is how a
+    /// key-value cache grows.
+    pub fn slice_update(&self, dim: isize, start: impl Integer, values: &Tensor) -> Result<Tensor> {
+        let axis = self.existing_axis("slice_update", dim)?;
+        Tensor::require_same_device("slice_update", &[self, values])?;
+        if values.rank() != self.rank()
+            || (0..self.rank()).any(|other| other != axis && values.shape()[other] != self.shape()[other])
+        {
+            return Err(Tensor::refuse(
+                "slice_update",
+                &[self, values],
+                format!("their shapes must agree except along axis {axis}"),
+            ));
+        }
+        let count = values.shape()[axis];
+        let start = self.range_start("slice_update", axis, start.widen(), count)?;
+        let region = move |layout: &Layout| layout.slice(axis, start, count, 1);
+        let shape = Dims::from_slice(values.shape());
+        Ok(self
+            .overwrite(region, &values.detach().cast(self.dtype()))
+            .with_gradient(self, [], move |g, []| Ok(g.overwrite(region, &g.zeros_shaped(&shape))))
+            .with_gradient(values, [], move |g, []| Ok(g.with_layout(region(g.layout())))))
+    }
+}

@@ -1,0 +1,65 @@
+//! Normalisations. They compute in f32 or f64 whatever the dtype, since squares outgrow f16.
+
+use singlet_ir::Dims;
+
+use crate::autocast::Policy;
+use crate::{Result, Tensor};
+
+impl Tensor {
+    /// `(x - mean) / sqrt(var + eps) * weight + bias` over the trailing axes, whose shape is `normalized_shape`.
+    pub fn layer_norm(
+        &self,
+        normalized_shape: &[usize],
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let axes = self.trailing_axes("layer_norm", normalized_shape, [weight, bias])?;
+        self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, true)?.affine(weight, bias))
+    }
+
+    /// `x / sqrt(mean(x^2) + eps) * weight` over the trailing axes, whose shape is `normalized_shape`.
+    pub fn rms_norm(&self, normalized_shape: &[usize], weight: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+        let axes = self.trailing_axes("rms_norm", normalized_shape, [weight, None])?;
+        self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, false)?.affine(weight, None))
+    }
+
+    fn trailing_axes(&self, op: &'static str, shape: &[usize], parameters: [Option<&Tensor>; 2]) -> Result<Dims> {
+        self.require_float(op)?;
+        if shape.is_empty() || !self.shape().ends_with(shape) {
+            return Err(Tensor::refuse(
+                op,
+                &[self],
+                format!("{shape:?} is not the shape of one or more trailing axes"),
+            ));
+        }
+        self.require_parameters(op, shape, &parameters)?;
+        Ok((self.rank() - shape.len()..self.rank()).collect())
+    }
+
+    fn require_parameters(&self, op: &'static str, shape: &[usize], parameters: &[Option<&Tensor>]) -> Result<()> {
+        parameters.iter().flatten().try_for_each(|&parameter| {
+            if parameter.shape() != shape {
+                return Err(Tensor::refuse(op, &[self, parameter], format!("its parameters have the shape {shape:?}")));
+            }
+            Tensor::require_same_device(op, &[self, parameter])
+        })
+    }
+
+    /// Scales to a mean square of 1 over `axes`, after subtracting the mean if `is_centred`.
+    fn standardized(&self, axes: Dims, eps: f64, is_centred: bool) -> Result<Tensor> {
+        let x = self.detach();
+        let deviation = if is_centred { x.sub(x.average(&axes)?)? } else { x };
+        let scale = deviation.square()?.average(&axes)?.add(eps)?.rsqrt()?;
+        let y = deviation.mul(&scale)?;
+        Ok(y.clone().with_gradient(self, [&y, &scale], move |g, [y, scale]| {
+            let across = g.sub(y.mul(g.mul(y)?.average(&axes)?)?)?;
+            if is_centred { across.sub(g.average(&axes)?)? } else { across }.mul(scale)
+        }))
+    }
+
+    fn affine(self, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+        let scaled = weight.map_or(Ok(self.clone()), |weight| self.mul(weight))?;
+        bias.map_or(Ok(scaled.clone()), |bias| scaled.add(bias))
+    }
+}

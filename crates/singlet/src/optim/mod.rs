@@ -1,0 +1,23 @@
+//! Optimizers, with PyTorch's formulas and defaults.
+
+mod adam;
+mod sgd;
+mod slab;
+mod stepper;
+
+pub use adam::{Adam, AdamW};
+pub use sgd::Sgd;
+
+use crate::{Gradients, Result};
+
+/// Something that updates parameters from their gradients.
+pub trait Optimizer {
+    /// Updates each parameter that has a gradient, and starts the work without waiting for it. A parameter with no
+    /// gradient is left exactly as it is: it does not decay, and its count of steps stands still.
+    ///
+    /// If the gradients rest on an index that is out of range, nothing is updated, and reading the loss says why.
+    fn step(&mut self, gradients: &Gradients) -> Result<()>;
+
+    /// Changes the learning rate for the steps to come. That compiles nothing.
+    fn set_learning_rate(&mut self, learning_rate: f64);
+}

@@ -1,0 +1,101 @@
+//! Random tensors. Each draw takes a fresh key from the thread's seed and counter, and hashes it with each element's
+//! logical position, so the bits do not depend on the device, the layout or the fusion.
+
+use std::cell::Cell;
+use std::f64::consts::TAU;
+
+use singlet_ir::Pointwise;
+
+use crate::scope::with_setting;
+use crate::{DType, Device, Error, Result, Tensor};
+
+thread_local! {
+    /// The seed, and the number of draws since it was set.
+    static STATE: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+}
+
+/// Restarts this thread's random numbers from `seed`. Every thread starts from 0.
+pub fn manual_seed(seed: u64) {
+    STATE.set((seed, 0));
+}
+
+/// Runs `work` without using up any of this thread's random numbers.
+pub fn preserving_state<T>(work: impl FnOnce() -> T) -> T {
+    with_setting(&STATE, STATE.get(), work)
+}
+
+/// SplitMix64's finaliser.
+fn scramble(word: u64) -> u64 {
+    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ (word >> 31)
+}
+
+/// Integers, uniform over all of i32.
+fn bits(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
+    let positions = Tensor::arange(Tensor::checked_len(op, shape)?, device)?.reshape(shape)?;
+    let (seed, draws) = STATE.get();
+    STATE.set((seed, draws + 1));
+    let key = scramble(scramble(seed).wrapping_add(draws));
+    let [low, high] = [key as i32, (key >> 32) as i32].map(|word| positions.constant(word.into(), DType::I32));
+    Ok(Tensor::map(Pointwise::Random, &[&positions, &low, &high], DType::I32))
+}
+
+/// Multiples of 2^-24 in [0, 1). Every step is exact, so all devices agree.
+fn unit(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
+    bits(op, shape, device)?.mul(256)?.cast(DType::F32).mul(0.5_f64.powi(32))?.add(0.5)
+}
+
+fn require(op: &'static str, holds: bool, reason: impl FnOnce() -> String) -> Result<()> {
+    holds.then_some(()).ok_or_else(|| Error::Argument { op, operands: String::new(), reason: reason() })
+}
+
+impl Tensor {
+    /// f32 values drawn evenly from `low` up to `high`.
+    pub fn uniform(shape: &[usize], low: f64, high: f64, device: &Device) -> Result<Tensor> {
+        require("uniform", (high - low).is_finite() && low <= high, || {
+            format!("{low} to {high} is not a finite range")
+        })?;
+        unit("uniform", shape, device)?.mul(high - low)?.add(low)
+    }
+
+    /// f32 values drawn from a normal distribution.
+    pub fn normal(shape: &[usize], mean: f64, std: f64, device: &Device) -> Result<Tensor> {
+        require("normal", std >= 0.0, || format!("the standard deviation is {std}, which is not 0 or more"))?;
+        // Box and Muller's transform.
+        let radius = unit("normal", shape, device)?.neg()?.log1p()?.mul(-2.0)?.sqrt()?;
+        radius.mul(unit("normal", shape, device)?.mul(TAU)?.cos()?)?.mul(std)?.add(mean)
+    }
+
+    /// Integers drawn evenly from `low` up to, but not including, `high`.
+    pub fn randint(shape: &[usize], low: i32, high: i32, device: &Device) -> Result<Tensor> {
+        let count = high.checked_sub(low).unwrap_or(0);
+        require("randint", count > 0, || format!("{low} to {high} is empty, or holds 2^31 integers or more"))?;
+        // A large count does not divide 2^32 evenly enough, so draws from the incomplete last cycle are drawn again.
+        let usable = (f64::from(i32::MIN) + ((1_u64 << 32) / count as u64 * count as u64 - 1) as f64) as i32;
+        let mut draw = bits("randint", shape, device)?;
+        for _ in 0..if count > 1 << 8 { 5 } else { 0 } {
+            draw = draw.le(usable)?.select(&draw, bits("randint", shape, device)?)?;
+        }
+        draw.remainder(count)?.add(low)
+    }
+
+    /// Truth values, each true with probability `p`.
+    pub fn bernoulli(shape: &[usize], p: f64, device: &Device) -> Result<Tensor> {
+        require("bernoulli", (0.0..=1.0).contains(&p), || format!("the probability {p} is not from 0 to 1"))?;
+        unit("bernoulli", shape, device)?.lt(p)
+    }
+
+    /// Zeroes each element with probability `p`, and scales the others so that the mean stays the same.
+    pub fn dropout(&self, p: f64) -> Result<Tensor> {
+        self.require_float("dropout")?;
+        if !(0.0..=1.0).contains(&p) {
+            return Err(Tensor::refuse("dropout", &[self], format!("the probability {p} is not from 0 to 1")));
+        }
+        if p == 0.0 {
+            return Ok(self.clone());
+        }
+        let kept = Tensor::bernoulli(self.shape(), 1.0 - p, self.device())?;
+        kept.select(self.mul(if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 })?, 0.0)
+    }
+}

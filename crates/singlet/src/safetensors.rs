@@ -1,0 +1,189 @@
+//! Reads and writes [safetensors](https://github.com/huggingface/safetensors) files.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use crate::{DType, Device, Error, Result, Tensor};
+
+/// The format's own limit on the header.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// An open file, whose header has been checked against its length. Tensors are read one at a time.
+#[derive(Debug)]
+pub struct Reader {
+    path: PathBuf,
+    file: Mutex<File>,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl Reader {
+    /// Opens the file at `path`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let broken = |reason: &dyn Display| file_error(path, format!("not a whole safetensors file: {reason}"));
+        let mut file = File::open(path).map_err(|error| file_error(path, error))?;
+        let length = file.metadata().map_err(|error| file_error(path, error))?.len();
+        let mut prefix = [0; 8];
+        file.read_exact(&mut prefix).map_err(|error| broken(&error))?;
+        let header_bytes = u64::from_le_bytes(prefix);
+        if header_bytes > MAX_HEADER_BYTES.min(length.saturating_sub(8)) {
+            return Err(broken(&format!("it declares a header of {header_bytes} bytes, and has {length} in all")));
+        }
+        let mut header = vec![0; header_bytes as usize];
+        file.read_exact(&mut header).map_err(|error| broken(&error))?;
+        let header: Metadata = serde_json::from_slice(&header).map_err(|error| broken(&error))?;
+        let (declared, present) = (header.data_len() as u64, length - 8 - header_bytes);
+        if declared != present {
+            return Err(broken(&format!("it declares {declared} bytes of tensors, and has {present}")));
+        }
+        Ok(Self { path: path.into(), file: Mutex::new(file), header, data_start: 8 + header_bytes })
+    }
+
+    /// The names of the tensors, in the order in which they are stored.
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
+    }
+
+    /// The shape of a tensor, if the file has it.
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.header.info(name).map(|info| &info.shape[..])
+    }
+
+    /// One of the strings that the file carries beside its tensors.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Reads a tensor onto `device`. Integers of any width become [`DType::I32`], if they fit.
+    pub fn read(&self, name: &str, device: &Device) -> Result<Tensor> {
+        let refuse = |reason: &dyn Display| file_error(&self.path, format!("tensor `{name}`: {reason}"));
+        let TensorInfo { dtype, shape, data_offsets: (start, end) } =
+            self.header.info(name).ok_or_else(|| refuse(&"there is none"))?;
+        Tensor::checked_len("read", shape).map_err(|error| refuse(&error))?;
+        let mut bytes = vec![0; end - start];
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(self.data_start + *start as u64))
+            .and_then(|_| file.read_exact(&mut bytes))
+            .map_err(|error| refuse(&error))?;
+
+        let integers = |widen: fn(&[u8]) -> i64| {
+            let values: Vec<i64> = bytes.chunks_exact(dtype.bitsize() / 8).map(widen).collect();
+            match values.iter().find(|&&value| i32::try_from(value).is_err()) {
+                Some(value) => Err(refuse(&format!("{value} does not fit in 32 bits"))),
+                None => Tensor::from_slice(&values, shape, device),
+            }
+        };
+        match dtype {
+            Dtype::BOOL => Tensor::from_slice(&bytes.iter().map(|&byte| byte != 0).collect::<Vec<_>>(), shape, device),
+            Dtype::U8 => integers(|element| element[0].into()),
+            Dtype::I8 => integers(|element| element[0].cast_signed().into()),
+            Dtype::I16 => integers(|element| bytemuck::pod_read_unaligned::<i16>(element).into()),
+            Dtype::U32 => integers(|element| bytemuck::pod_read_unaligned::<u32>(element).into()),
+            Dtype::I64 => integers(bytemuck::pod_read_unaligned),
+            _ => match DType::ALL.iter().find(|&&known| stored_as(known) == *dtype) {
+                Some(&known) => Tensor::from_bytes(&bytes, known, shape, device),
+                None => Err(refuse(&format!("Singlet has no dtype for {dtype:?}"))),
+            },
+        }
+    }
+}
+
+/// Reads every tensor of a file onto `device`.
+pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
+    let reader = Reader::open(path)?;
+    reader.names().into_iter().map(|name| Ok((name.clone(), reader.read(&name, device)?))).collect()
+}
+
+/// Writes named tensors, one at a time. The file at `path` is replaced only once the new one is whole and on disk.
+pub fn save(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (impl Into<String>, impl AsRef<Tensor>)>,
+) -> Result<()> {
+    // `transformers` refuses a file that does not say whose conventions it follows.
+    save_with_metadata(path, tensors, [("format".into(), "pt".into())])
+}
+
+/// As [`save`], with strings that [`Reader::metadata`] gives back.
+pub fn save_with_metadata(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (impl Into<String>, impl AsRef<Tensor>)>,
+    metadata: impl IntoIterator<Item = (String, String)>,
+) -> Result<()> {
+    let path = path.as_ref();
+    let mut tensors: Vec<(String, Tensor)> =
+        tensors.into_iter().map(|(name, tensor)| (name.into(), tensor.as_ref().detach())).collect();
+    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    if let Some([(name, _), _]) = tensors.array_windows().find(|[a, b]| a.0 == b.0) {
+        return Err(file_error(path, format!("two tensors are named `{name}`")));
+    }
+    // The widest first, so that every tensor is aligned for readers that map the file.
+    tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(stored_as(tensor.dtype()).bitsize()));
+    let header = header(&tensors, metadata.into_iter().collect());
+
+    let failed = |error: std::io::Error| file_error(path, format!("cannot be written: {error}"));
+    let partial = Partial(path.with_added_extension(format!("{}.partial", std::process::id())));
+    let mut file = BufWriter::new(File::create(&partial.0).map_err(failed)?);
+    file.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| file.write_all(&header)).map_err(failed)?;
+    for (_, tensor) in &tensors {
+        let bytes = tensor.to_bytes()?;
+        let bytes = if tensor.dtype() == DType::Bool {
+            bytes.iter().step_by(4).copied().collect()
+        } else {
+            Cow::Borrowed(&bytes[..])
+        };
+        file.write_all(&bytes).map_err(failed)?;
+    }
+    file.flush().and_then(|()| file.get_ref().sync_all()).map_err(failed)?;
+    drop(file);
+    std::fs::rename(&partial.0, path).map_err(failed)
+}
+
+/// The header's JSON, with its keys in a fixed order so that the same tensors give the same file.
+fn header(tensors: &[(String, Tensor)], metadata: BTreeMap<String, String>) -> Vec<u8> {
+    let mut entries = serde_json::Map::from_iter([("__metadata__".into(), serde_json::json!(metadata))]);
+    let mut end = 0;
+    for (name, tensor) in tensors {
+        let (dtype, start) = (stored_as(tensor.dtype()), end);
+        end += tensor.len() * dtype.bitsize() / 8;
+        entries.insert(
+            name.clone(),
+            serde_json::json!(TensorInfo { dtype, shape: tensor.shape().into(), data_offsets: (start, end) }),
+        );
+    }
+    let mut header = serde_json::Value::from(entries).to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    header
+}
+
+/// A file in the making, which is removed unless it has been renamed.
+struct Partial(PathBuf);
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.0);
+    }
+}
+
+fn stored_as(dtype: DType) -> Dtype {
+    match dtype {
+        DType::F32 => Dtype::F32,
+        DType::F16 => Dtype::F16,
+        DType::BF16 => Dtype::BF16,
+        DType::F64 => Dtype::F64,
+        DType::Bool => Dtype::BOOL,
+        _ => Dtype::I32,
+    }
+}
+
+fn file_error(path: &Path, reason: impl Display) -> Error {
+    Error::File { path: path.into(), reason: reason.to_string() }
+}

@@ -1,0 +1,11 @@
+{{OPENING}}
+for (var line = 0u; line < {{LINES}}; line++) {
+    locate_line(line);
+    for (var first = lane * WIDTH; first < length; first += LANES * WIDTH) {
+        for (var w = 0u; w < WIDTH; w++) { // unroll
+            let i = first + w;
+            {{BODY}}
+        }
+    }
+}
+{{CLOSING}}
