@@ -109,7 +109,7 @@ impl Tensor {
 
     /// The same values, with no gradient flowing through them.
     pub fn detach(&self) -> Tensor {
-        Tensor { record: None, ..self.clone() }
+        self.with_layout(self.layout().clone())
     }
 
     /// Whether a backward pass through this tensor would reach a [`Variable`](crate::Variable).
