@@ -1,3 +1,86 @@
-//! The singlet command.
+//! The `singlet` command: arguments and printing. The work is done by the libraries.
 
-fn main() {}
+mod commands;
+mod curve;
+mod options;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::commands::{bench, eval, kernels, predict, probe, train};
+use crate::options::DeviceFlags;
+use crate::terminal::{BadInput, ClosedPipe};
+
+/// Train neural networks on any GPU that wgpu reaches.
+#[derive(Parser)]
+#[command(name = "singlet", version, propagate_version = true, args_override_self = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Describe this machine's adapters, and test each
+    Probe(probe::Flags),
+    /// Show which kernel runs each op on the device
+    Kernels(kernels::Flags),
+    /// Train a model; with no flags, a small transformer on an embedded sample
+    Train(Box<train::Flags>),
+    /// Measure a model's loss and metrics on a data file
+    Eval(eval::Flags),
+    /// Print a model's prediction for each text
+    Predict(predict::Flags),
+    /// Time a standard problem
+    Bench(bench::Flags),
+}
+
+fn main() -> ExitCode {
+    let matches = with_underscores(Arguments::command()).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    terminal::show_library_messages();
+    match run(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wanted, as in `singlet predict | head`.
+        Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::error(&error);
+            ExitCode::from(if is_bad_input(&error) { 2 } else { 1 })
+        }
+    }
+}
+
+fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let emits_shaders = arguments.device.emits_shaders();
+    let device = arguments.device.options()?;
+    match arguments.command {
+        Command::Probe(flags) => probe::run(flags, device),
+        Command::Kernels(flags) => kernels::run(flags, device, emits_shaders),
+        Command::Train(flags) => train::run(*flags, device),
+        Command::Eval(flags) => eval::run(flags, device),
+        Command::Predict(flags) => predict::run(flags, device),
+        Command::Bench(flags) => bench::run(flags, device),
+    }
+}
+
+/// Lets every flag be spelled with underscores too, as Python's tools spell theirs.
+fn with_underscores(command: clap::Command) -> clap::Command {
+    command.mut_subcommands(with_underscores).mut_args(|flag| {
+        let names = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
+        // clap wants names that live as long as the process, and these few do.
+        let aliases: Vec<&'static str> =
+            names.filter(|name| name.contains('-')).map(|name| &*name.replace('-', "_").leak()).collect();
+        flag.aliases(aliases)
+    })
+}
+
+fn is_bad_input(error: &anyhow::Error) -> bool {
+    error.is::<BadInput>()
+        || error.downcast_ref().is_some_and(singlet_models::Error::is_bad_input)
+        || error.downcast_ref().is_some_and(singlet_diagnostics::Error::is_bad_input)
+        || matches!(error.downcast_ref(), Some(singlet::Error::Setting { .. } | singlet::Error::File { .. }))
+}

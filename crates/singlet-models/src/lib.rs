@@ -1,1 +1,51 @@
 //! Models, data files and a trainer for Singlet.
+//!
+//! A [`Model`] maps texts to labels or to other texts. A [`Trainer`] fits one to [`data`] by a [`Recipe`]. Everything
+//! here is written on `singlet`'s public API, so it also shows how to write a model of your own.
+//!
+//! ```no_run
+//! use singlet::Device;
+//! use singlet_models::{Decoding, Destination, Model, Span, Trainer, data};
+//!
+//! let examples = data::read("train.csv", &data::Columns::default())?;
+//! let destination = Destination::new("my-t5")?;
+//! let model = Model::load("google/flan-t5-small", &Device::best()?)?;
+//!
+//! let mut recipe = model.recipe();
+//! recipe.length = Span::Steps(60);
+//! recipe.learning_rate = 3e-4;
+//! let mut trainer = Trainer::new(&model, &examples, None, recipe)?;
+//! while let Some(step) = trainer.step()? {
+//!     println!("{}: {:.3}", step.number, step.loss);
+//! }
+//! trainer.finish()?;
+//! model.save(&destination)?;
+//!
+//! let question = data::Example::unlabelled("Why was my transfer declined?");
+//! println!("{}", model.predict(&[question], &Decoding::default())?[0].text);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+pub mod data;
+
+mod architecture;
+mod batch;
+mod classifier;
+mod error;
+mod files;
+mod generate;
+mod metrics;
+mod model;
+mod t5;
+mod tokenizer;
+mod train;
+
+pub use architecture::{Prediction, Task};
+pub use classifier::ClassifierSize;
+pub use error::{Error, Result};
+pub use files::Destination;
+pub use generate::Generated;
+pub use metrics::Evaluation;
+pub use model::{Decoding, Model, Preprocessing};
+pub use t5::T5;
+pub use train::{Metric, OptimizerKind, Recipe, Schedule, Span, Step, Summary, Trainer};

@@ -1,0 +1,105 @@
+//! `singlet bench`.
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use singlet::DeviceOptions;
+use singlet_diagnostics::bench::{self, Measurement, Mode, PROBLEMS, Problem, Request};
+
+use crate::options::{self, Precision, positive};
+use crate::terminal::{self, print_field};
+
+#[derive(Args)]
+pub struct Flags {
+    /// What to time
+    #[arg(long, value_name = "NAME", value_parser = problem())]
+    problem: &'static Problem,
+    /// Whether a step has a backward pass [default: inference for matmul, or else training]
+    #[arg(long)]
+    mode: Option<ModeName>,
+    /// The rows of the input [default: the problem's own]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    batch_size: Option<usize>,
+    /// Time whole epochs of this many samples
+    #[arg(long, value_name = "N", value_parser = positive)]
+    problem_size: Option<usize>,
+    /// The order of an image's axes in memory
+    #[arg(long, alias = "tensor-layout", default_value = "nchw", ignore_case = true)]
+    layout: Layout,
+    /// The type of the inputs and parameters
+    #[arg(long, default_value = "f32")]
+    precision: Precision,
+    /// How long to measure
+    #[arg(long, default_value_t = 5.0)]
+    seconds: f64,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeName {
+    Training,
+    Inference,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Layout {
+    Nchw,
+    Nhwc,
+}
+
+#[derive(Serialize)]
+struct Output {
+    precision: Precision,
+    layout: Layout,
+    #[serde(flatten)]
+    measurement: Measurement,
+}
+
+fn problem() -> impl TypedValueParser<Value = &'static Problem> {
+    PossibleValuesParser::new(PROBLEMS.iter().map(|problem| problem.name))
+        .try_map(|name| PROBLEMS.iter().find(|problem| problem.name == name).ok_or("there is no such problem"))
+}
+
+pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
+    let Flags { problem, batch_size, problem_size, layout, precision, seconds, .. } = flags;
+    let mode = flags.mode.map(|mode| match mode {
+        ModeName::Training => Mode::Training,
+        ModeName::Inference => Mode::Inference,
+    });
+    if layout == Layout::Nhwc {
+        terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
+    }
+    let device = options::open(options.clone())?;
+    // No spinner: its thread would take time from the work.
+    let measurement = bench::run(&Request { problem, mode, batch_size, problem_size, seconds }, &device, options)?;
+    if flags.json { terminal::print_json(&Output { precision, layout, measurement }) } else { print(&measurement) }
+}
+
+fn print(measured: &Measurement) -> Result<()> {
+    let milliseconds = |seconds: f64| format!("{:.3} ms", 1e3 * seconds);
+    let mode = if measured.mode == Mode::Training { "training" } else { "inference" };
+    print_field("problem", format_args!("{}, {mode}, batch {}", measured.problem, measured.batch_size))?;
+    print_field("first step", milliseconds(measured.first_step_s))?;
+    print_field("median step", format_args!("{} over {} steps", milliseconds(measured.median_step_s), measured.steps))?;
+    if let Some(epochs) = measured.epochs {
+        let (time, rate) = (milliseconds(epochs.median_epoch_s), epochs.samples_per_second);
+        print_field("median epoch", format_args!("{time} for {} samples, {rate:.1} a second", epochs.problem_size))?;
+    }
+    if let Some(naive) = measured.naive {
+        let time = milliseconds(naive.naive_median_step_s);
+        print_field("naive kernel", format_args!("{time}, {:.1} times as long", naive.speedup_over_naive))?;
+    }
+    let counts = format!(
+        "{} dispatches, {} submissions, {:.1} MiB moved, {} on the host",
+        measured.dispatches_per_step,
+        measured.submissions_per_step,
+        measured.bytes_per_step as f64 / f64::from(1 << 20),
+        milliseconds(measured.host_seconds_per_step)
+    );
+    print_field("each step", counts)?;
+    terminal::print(&measured.report)
+}

@@ -1,0 +1,92 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection};
+use singlet_models::data::{Column, Columns};
+
+use crate::terminal;
+
+#[derive(Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceFlags {
+    /// auto, cpu, gpu, or gpu:N with an index from `probe` [default: auto] [env: SINGLET_DEVICE]
+    #[arg(long, global = true)]
+    device: Option<Selection>,
+    /// Open the device without these: f64, f16, subgroups, matrix [env: SINGLET_DISABLE]
+    #[arg(long, global = true, value_delimiter = ',', value_name = "FEATURES")]
+    disable: Vec<Feature>,
+    /// adapter, default or downlevel [default: adapter] [env: SINGLET_LIMITS]
+    #[arg(long, global = true)]
+    limits: Option<LimitSet>,
+    /// Treat device memory as this large, such as 2GiB [env: SINGLET_MEMORY_LIMIT]
+    #[arg(long, global = true, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// When an op has to run on the CPU: allow, warn or deny [default: warn] [env: SINGLET_FALLBACK]
+    #[arg(long, global = true, value_name = "POLICY")]
+    fallback: Option<Fallback>,
+    /// Write every shader that is compiled here, as .wgsl and .spv [env: SINGLET_EMIT_SHADERS]
+    #[arg(long, global = true, value_name = "DIR")]
+    emit_shaders: Option<PathBuf>,
+}
+
+impl DeviceFlags {
+    pub fn emits_shaders(&self) -> bool {
+        self.emit_shaders.is_some() || std::env::var_os("SINGLET_EMIT_SHADERS").is_some_and(|folder| !folder.is_empty())
+    }
+
+    /// The options in the environment, overruled by the flags.
+    pub fn options(self) -> Result<DeviceOptions> {
+        let options = DeviceOptions::from_env()?;
+        let options = self.device.into_iter().fold(options, DeviceOptions::device);
+        let options = self.disable.into_iter().fold(options, DeviceOptions::disable);
+        let options = self.limits.into_iter().fold(options, DeviceOptions::limits);
+        let options = self.memory_limit.into_iter().fold(options, DeviceOptions::memory_limit);
+        let options = self.fallback.into_iter().fold(options, DeviceOptions::fallback);
+        Ok(self.emit_shaders.into_iter().fold(options, DeviceOptions::emit_shaders))
+    }
+}
+
+/// Opens the device, and says which it is and why.
+pub fn open(options: DeviceOptions) -> Result<Device> {
+    let device = options.open()?;
+    terminal::note(format_args!("device: {} ({})", device.name(), device.choice()));
+    Ok(device)
+}
+
+#[derive(Args)]
+pub struct ColumnFlags {
+    /// The column of inputs, by name or by number from 1 [default: text, or 1 without a header]
+    #[arg(long, value_name = "COLUMN")]
+    text_column: Option<Column>,
+    /// The column of targets, by name or by number from 1 [default: target, or 2 without a header]
+    #[arg(long, value_name = "COLUMN")]
+    target_column: Option<Column>,
+}
+
+impl ColumnFlags {
+    pub fn any(&self) -> bool {
+        self.text_column.is_some() || self.target_column.is_some()
+    }
+
+    pub fn columns(&self) -> Columns {
+        let mut columns = Columns::default();
+        (columns.text, columns.target) = (self.text_column.clone(), self.target_column.clone());
+        columns
+    }
+}
+
+#[derive(Clone, Copy, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    #[value(aliases = ["32", "32-true"])]
+    F32,
+}
+
+/// Parses a count that must be at least 1.
+pub fn positive(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number, 1 or more")
+}

@@ -1,0 +1,115 @@
+//! Results to stdout; progress, warnings and errors to stderr. No write here panics, as `println!` does on a closed pipe.
+
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{self, Layer, SubscriberExt};
+
+/// An error in the arguments, which exits with status 2.
+#[derive(Debug)]
+pub struct BadInput(pub String);
+
+impl Display for BadInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+/// Whatever was reading stdout has gone.
+#[derive(Debug)]
+pub struct ClosedPipe;
+
+impl Display for ClosedPipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("stdout was closed")
+    }
+}
+
+impl std::error::Error for ClosedPipe {}
+
+/// Every bar is drawn through this, so that a message can step around it. It draws only on a terminal.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Prints a line of the result.
+pub fn print(line: impl Display) -> Result<()> {
+    match writeln!(io::stdout().lock(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
+/// Prints a name and its value, aligned with the device's report.
+pub fn print_field(name: &str, value: impl Display) -> Result<()> {
+    print(format_args!("{name:<12} {value}"))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(serde_json::to_string(value)?)
+}
+
+/// Tells the user how the work is going.
+pub fn note(line: impl Display) {
+    // If stderr is gone there is nowhere left to say so, and the work should go on.
+    let _ = BARS.suspend(|| writeln!(io::stderr().lock(), "{line}"));
+}
+
+pub fn warning(message: impl Display) {
+    note(format_args!("{} {message}", coloured("warning:", 33)));
+}
+
+pub fn error(error: &anyhow::Error) {
+    note(format_args!("{} {error:#}", coloured("error:", 31)));
+}
+
+fn coloured(label: &str, code: u8) -> String {
+    let wanted = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if wanted { format!("\x1b[1;{code}m{label}\x1b[0m") } else { label.into() }
+}
+
+/// A bar of `steps` steps, which disappears when it is dropped.
+pub fn bar(steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is valid");
+    BARS.add(ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// Shows `message` while something slow runs.
+pub fn while_showing<T>(message: String, work: impl FnOnce() -> T) -> T {
+    let spinner = BARS.add(ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear));
+    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+    work()
+}
+
+/// Passes on what Singlet's libraries log.
+pub fn show_library_messages() {
+    struct Messages;
+
+    impl<S: Subscriber> Layer<S> for Messages {
+        fn enabled(&self, metadata: &tracing::Metadata<'_>, _: layer::Context<'_, S>) -> bool {
+            // The core's only news is its choice of device, which each command reports itself.
+            let least = if metadata.target().starts_with("singlet_models") { Level::INFO } else { Level::WARN };
+            metadata.target().starts_with("singlet") && *metadata.level() <= least
+        }
+
+        fn on_event(&self, event: &Event<'_>, _: layer::Context<'_, S>) {
+            let mut text = String::new();
+            event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+                let _ = match field.name() {
+                    "message" => write!(text, "{value:?}"),
+                    name => write!(text, " {name}={value:?}"),
+                };
+            });
+            if *event.metadata().level() == Level::INFO { note(text) } else { warning(text) }
+        }
+    }
+
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Messages))
+        .expect("it is set only here");
+}

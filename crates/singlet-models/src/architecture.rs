@@ -1,0 +1,84 @@
+//! What the trainer, evaluation and prediction need from a kind of model.
+
+use std::fmt;
+
+use singlet::{Tensor, Variable};
+
+use crate::error::Result;
+use crate::files::Staging;
+use crate::generate::Search;
+use crate::train::Recipe;
+
+/// What a model makes of a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Task {
+    /// One of a fixed set of labels.
+    Classify,
+    /// Another text.
+    Seq2Seq,
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Classify => "classify",
+            Self::Seq2Seq => "seq2seq",
+        })
+    }
+}
+
+/// A model's answer to one text.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The label or the generated text.
+    pub text: String,
+    /// The label's probability, or the geometric mean of the generated tokens' probabilities.
+    pub score: f64,
+    /// Whether generation reached its limit before the text ended.
+    pub cut_off: bool,
+}
+
+/// A text as token ids, or a label as its class.
+#[derive(Default)]
+pub(crate) struct Tokens {
+    pub ids: Vec<i32>,
+    pub truncated: bool,
+}
+
+/// An example as a model reads it.
+pub(crate) struct Encoded {
+    pub source: Tokens,
+    /// One id for each term that the example adds to the loss.
+    pub target: Tokens,
+}
+
+/// A network with its tokenizer. Padding, masks and the form of the loss are its own affair.
+pub(crate) trait Architecture: Send + Sync {
+    fn task(&self) -> Task;
+
+    /// The recipe that suits it when the user has no wishes.
+    fn recipe(&self) -> Recipe;
+
+    fn named_parameters(&self) -> Vec<(String, Variable)>;
+
+    /// At least one id, and at most `limit`.
+    fn encode_text(&self, text: &str, limit: usize) -> Result<Tokens>;
+
+    /// At most `limit` ids, and none for a label that the model does not know.
+    fn encode_target(&self, target: &str, limit: usize) -> Result<Tokens>;
+
+    /// The mean loss over the batch's target ids. Every example has some.
+    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor>;
+
+    fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>>;
+
+    /// Writes every file but the weights.
+    fn describe(&self, folder: &mut Staging, max_target_length: usize) -> Result<()>;
+}
+
+/// The number of terms in the loss of `batch`.
+pub(crate) fn target_count(batch: &[&Encoded]) -> usize {
+    batch.iter().map(|example| example.target.ids.len()).sum()
+}

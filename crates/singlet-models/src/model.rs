@@ -1,0 +1,252 @@
+//! A model of any supported architecture, from texts to predictions.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use singlet::{Device, Variable, no_grad};
+
+use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens, target_count};
+use crate::classifier::{self, Classifier, ClassifierSize};
+use crate::data::Example;
+use crate::error::{Error, Result, list, quoted, require};
+use crate::files::{CONFIG, Destination, Source};
+use crate::generate::Search;
+use crate::metrics::{Evaluation, exact_match, rouge_l};
+use crate::t5::{self, TextT5};
+use crate::train::Recipe;
+
+const PREPROCESSING: &str = "singlet.json";
+
+/// How texts are prepared for a model. It is saved with the model, so that prediction repeats what training did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Preprocessing {
+    /// Put before every text, exactly as given.
+    pub prefix: String,
+    /// The most tokens of a text that are read. The default is 512.
+    pub max_length: usize,
+    /// The most tokens of a target that are learnt or, by default, generated. The default is 128.
+    pub max_target_length: usize,
+}
+
+impl Default for Preprocessing {
+    fn default() -> Self {
+        Self { prefix: String::new(), max_length: 512, max_target_length: 128 }
+    }
+}
+
+/// How predictions are made.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decoding {
+    /// The texts in one forward pass. The default is 32.
+    pub batch_size: usize,
+    /// The width of the beam search. The default, 1, is greedy.
+    pub beams: usize,
+    /// The most tokens to generate. The default is the model's [`Preprocessing::max_target_length`].
+    pub max_new_tokens: Option<usize>,
+}
+
+impl Default for Decoding {
+    fn default() -> Self {
+        Self { batch_size: 32, beams: 1, max_new_tokens: None }
+    }
+}
+
+/// A network together with its tokenizer.
+pub struct Model {
+    pub(crate) architecture: Box<dyn Architecture>,
+    preprocessing: Preprocessing,
+}
+
+impl Model {
+    /// Loads the model in the folder `name` or, if there is none, the model of that name on the Hugging Face Hub.
+    pub fn load(name: impl AsRef<Path>, device: &Device) -> Result<Self> {
+        let source = Source::open(name.as_ref())?;
+        let architecture: Box<dyn Architecture> = match source.json::<Value>(CONFIG)?["model_type"].as_str() {
+            Some(t5::MODEL_TYPE) => Box::new(TextT5::load(&source, device)?),
+            Some(classifier::MODEL_TYPE) => Box::new(Classifier::load(&source, device)?),
+            Some(other) => {
+                return Err(source.error(format!(
+                    "the architecture `{other}` is not supported\n\
+                     help: use a T5 or Flan-T5 model, or a classifier that Singlet saved"
+                )));
+            }
+            None => return Err(source.error(format!("{CONFIG} has no `model_type` to name the architecture"))),
+        };
+        let mut model = Self { architecture, preprocessing: Preprocessing::default() };
+        if let Some(preprocessing) = source.optional_json(PREPROCESSING)? {
+            model
+                .set_preprocessing(preprocessing)
+                .map_err(|error| source.error(format!("{PREPROCESSING}: {error}")))?;
+        }
+        Ok(model)
+    }
+
+    /// A small untrained transformer that knows the words and the labels of `examples`.
+    pub fn classifier(examples: &[Example], size: ClassifierSize, device: &Device) -> Result<Self> {
+        Ok(Self {
+            architecture: Box::new(Classifier::new(examples, size, device)?),
+            preprocessing: Preprocessing::default(),
+        })
+    }
+
+    /// What the model makes of a text.
+    pub fn task(&self) -> Task {
+        self.architecture.task()
+    }
+
+    /// The default way to train this model.
+    pub fn recipe(&self) -> Recipe {
+        self.architecture.recipe()
+    }
+
+    /// The weights, under the names that they are saved by.
+    pub fn named_parameters(&self) -> Vec<(String, Variable)> {
+        self.architecture.named_parameters()
+    }
+
+    /// How texts are prepared.
+    pub fn preprocessing(&self) -> &Preprocessing {
+        &self.preprocessing
+    }
+
+    /// Changes how texts are prepared.
+    pub fn set_preprocessing(&mut self, preprocessing: Preprocessing) -> Result<()> {
+        let shortest = preprocessing.max_length.min(preprocessing.max_target_length);
+        require(shortest > 0, "the maximum lengths must be at least 1")?;
+        self.preprocessing = preprocessing;
+        Ok(())
+    }
+
+    /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5.
+    pub fn save(&self, destination: &Destination) -> Result<()> {
+        let mut folder = destination.stage()?;
+        folder.write_weights(&self.named_parameters())?;
+        folder.write_json(PREPROCESSING, &self.preprocessing)?;
+        self.architecture.describe(&mut folder, self.preprocessing.max_target_length)?;
+        folder.commit()
+    }
+
+    /// One prediction for each example, in order. Texts and outputs that were cut off are counted in a warning.
+    pub fn predict(&self, examples: &[Example], decoding: &Decoding) -> Result<Vec<Prediction>> {
+        let encode = |example| Ok(Encoded { source: self.encode_text(example)?, target: Tokens::default() });
+        let encoded = examples.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        self.warn_of_truncation(&encoded, "input");
+        self.predict_encoded(&encoded, decoding)
+    }
+
+    /// The loss and the metrics on `examples`.
+    pub fn evaluate(&self, examples: &[Example], decoding: &Decoding) -> Result<Evaluation> {
+        self.evaluate_encoded(examples, &self.encode(examples, "evaluation")?, decoding)
+    }
+
+    /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.
+    pub(crate) fn encode(&self, examples: &[Example], role: &str) -> Result<Vec<Encoded>> {
+        require(!examples.is_empty(), format!("there are no {role} examples"))?;
+        let mut encoded = Vec::with_capacity(examples.len());
+        let mut unknown = Vec::new();
+        for (number, example) in (1..).zip(examples) {
+            let missing = || Error::Request(format!("{role} example {number} has no target"));
+            let text = example.target.as_deref().ok_or_else(missing)?;
+            let target = self.architecture.encode_target(text, self.preprocessing.max_target_length)?;
+            unknown.extend(target.ids.is_empty().then_some(text));
+            encoded.push(Encoded { source: self.encode_text(example)?, target });
+        }
+        if !unknown.is_empty() {
+            let (count, labels) = (unknown.len(), list(BTreeSet::from_iter(unknown).into_iter().map(quoted)));
+            require(count < examples.len(), format!("the model knows none of the {role} labels: {labels}"))?;
+            tracing::warn!(
+                "{count} {role} row(s) have a label that the model does not know: {labels}; \
+                 they count as wrong, and are left out of the loss"
+            );
+        }
+        self.warn_of_truncation(&encoded, role);
+        Ok(encoded)
+    }
+
+    pub(crate) fn evaluate_encoded(
+        &self,
+        examples: &[Example],
+        encoded: &[Encoded],
+        decoding: &Decoding,
+    ) -> Result<Evaluation> {
+        let predictions = self.predict_encoded(encoded, decoding)?;
+        let mean = |metric: fn(&str, &str) -> f64| {
+            let targets = examples.iter().map(|example| example.target.as_deref().unwrap_or_default());
+            let scores = predictions.iter().zip(targets).map(|(prediction, target)| metric(&prediction.text, target));
+            scores.sum::<f64>() / examples.len() as f64
+        };
+
+        let mut known: Vec<&Encoded> = encoded.iter().filter(|example| !example.target.ids.is_empty()).collect();
+        known.sort_by_key(|example| example.source.ids.len());
+        let mut total = 0.0;
+        for batch in known.chunks(decoding.batch_size) {
+            let loss = no_grad(|| self.architecture.loss(batch, 0.0))?.item::<f32>()?;
+            total += f64::from(loss) * target_count(batch) as f64;
+        }
+        if !total.is_finite() {
+            return Err(Error::NonFinite(format!("the evaluation loss is {total}")));
+        }
+        Ok(Evaluation {
+            loss: total / target_count(&known) as f64,
+            accuracy: mean(exact_match),
+            rouge_l: (self.task() != Task::Classify).then(|| mean(rouge_l)),
+        })
+    }
+
+    fn encode_text(&self, example: &Example) -> Result<Tokens> {
+        let Preprocessing { prefix, max_length, .. } = &self.preprocessing;
+        self.architecture.encode_text(&format!("{prefix}{}", example.text), *max_length)
+    }
+
+    fn predict_encoded(&self, encoded: &[Encoded], decoding: &Decoding) -> Result<Vec<Prediction>> {
+        require(decoding.batch_size > 0, "the batch size must be at least 1")?;
+        require(
+            self.task() != Task::Classify || (decoding.beams == 1 && decoding.max_new_tokens.is_none()),
+            "a classifier generates no text, so beams and a limit on new tokens do not apply",
+        )?;
+        let max_new_tokens = decoding.max_new_tokens.unwrap_or(self.preprocessing.max_target_length);
+        let search = Search::new(decoding.beams, max_new_tokens)?;
+
+        // Texts of similar length share a batch, so that little of the work is padding.
+        let mut order: Vec<usize> = (0..encoded.len()).collect();
+        order.sort_by_key(|&index| encoded[index].source.ids.len());
+        let mut predictions = Vec::with_capacity(encoded.len());
+        for indices in order.chunks(decoding.batch_size) {
+            let batch: Vec<&Encoded> = indices.iter().map(|&index| &encoded[index]).collect();
+            predictions.extend(indices.iter().zip(no_grad(|| self.architecture.predict(&batch, search))?));
+        }
+        predictions.sort_by_key(|(index, _)| **index);
+
+        let cut_off = predictions.iter().filter(|(_, prediction)| prediction.cut_off).count();
+        if cut_off > 0 {
+            tracing::warn!("{cut_off} of {} outputs were cut off at {max_new_tokens} tokens", encoded.len());
+        }
+        Ok(predictions.into_iter().map(|(_, prediction)| prediction).collect())
+    }
+
+    fn warn_of_truncation(&self, encoded: &[Encoded], role: &str) {
+        let warn = |part: &str, limit: usize, truncated: fn(&&Encoded) -> bool| {
+            let count = encoded.iter().filter(truncated).count();
+            if count > 0 {
+                tracing::warn!("{count} of {} {role} {part} were truncated to {limit} tokens", encoded.len());
+            }
+        };
+        warn("texts", self.preprocessing.max_length, |example| example.source.truncated);
+        warn("targets", self.preprocessing.max_target_length, |example| example.target.truncated);
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("task", &self.task())
+            .field("preprocessing", &self.preprocessing)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,201 @@
+//! T5 (Raffel et al., 2020), with the changes of v1.1 that Flan-T5 has too.
+
+mod cache;
+mod config;
+mod layers;
+mod position;
+mod text;
+
+use std::fmt;
+use std::path::Path;
+
+use singlet::nn::{Module, Visitor};
+use singlet::{AttentionOptions, Device, Tensor, Variable, no_grad};
+
+use self::cache::{KeysAndValues, Past};
+use self::config::Config;
+use self::layers::Stack;
+pub(crate) use self::text::TextT5;
+use crate::batch::{IGNORED, key_mask, padded};
+use crate::error::{Result, require};
+use crate::files::{Source, Weights};
+use crate::generate::{Decoder, Delimiters, Generated, Search};
+
+pub(crate) const MODEL_TYPE: &str = "t5";
+
+/// A T5 or Flan-T5 network over token ids, for training loops of your own. For text, use [`Model`](crate::Model).
+///
+/// A batch is a slice of rows of any lengths; padding and its masks are added here. Rows should end with the
+/// end-of-text token, as the model's tokenizer leaves them.
+pub struct T5 {
+    config: Config,
+    device: Device,
+    /// The token embedding of both stacks.
+    shared: Variable,
+    encoder: Stack,
+    decoder: Stack,
+    /// The output matrix, which in the original T5 is `shared` again.
+    head: Variable,
+    parameters: Vec<(String, Variable)>,
+}
+
+/// The decoder with all that it has read: the encoder's output and, while generating, its own earlier tokens.
+struct Reading<'a> {
+    model: &'a T5,
+    /// For each block.
+    memory: Vec<KeysAndValues>,
+    memory_mask: Tensor,
+    /// For each block while generating, and otherwise empty.
+    pasts: Vec<Past>,
+    position: usize,
+    dropout: f64,
+}
+
+impl T5 {
+    /// Loads the network in the folder `name` or, if there is none, the one of that name on the Hugging Face Hub.
+    pub fn load(name: impl AsRef<Path>, device: &Device) -> Result<Self> {
+        Self::from_source(&Source::open(name.as_ref())?, device)
+    }
+
+    fn from_source(source: &Source, device: &Device) -> Result<Self> {
+        let config = Config::load(source)?;
+        let mut weights = Weights::open(source, device)?;
+        let shape = [config.vocab_size, config.d_model];
+        // Tied weights are saved once, under any of their names.
+        let aliases = ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"];
+        let shared = weights.variable_or_alias("shared.weight", &aliases, &shape)?;
+        let encoder = Stack::encoder(&mut weights, &config)?;
+        let decoder = Stack::decoder(&mut weights, &config)?;
+
+        // The config alone cannot say: version 5 of `transformers` marks every T5 as tied.
+        let is_tied =
+            config.scales_decoder_output() && weights.is_absent_or_equal("lm_head.weight", &shared.value())?;
+        let head = if is_tied { shared.clone() } else { weights.variable("lm_head.weight", &shape)? };
+        Ok(Self {
+            config,
+            device: device.clone(),
+            shared,
+            encoder,
+            decoder,
+            head,
+            parameters: weights.into_variables(),
+        })
+    }
+
+    /// The logits of each target token given its source and the tokens before it: `[rows, longest target, vocabulary]`.
+    pub fn logits(&self, sources: &[impl AsRef<[i32]>], targets: &[impl AsRef<[i32]>], dropout: f64) -> Result<Tensor> {
+        require(
+            sources.len() == targets.len(),
+            format!("{} sources came with {} targets", sources.len(), targets.len()),
+        )?;
+        let shift = |target: &[i32]| {
+            std::iter::once(self.config.decoder_start_token_id)
+                .chain(target.iter().copied())
+                .take(target.len())
+                .collect()
+        };
+        let shifted: Vec<Vec<i32>> = targets.iter().map(|target| shift(target.as_ref())).collect();
+        self.read(sources, dropout)?.decode(&padded(&shifted, self.config.pad_token_id, &self.device)?)
+    }
+
+    /// The cross-entropy of [`logits`](Self::logits), as a mean over all target tokens.
+    pub fn loss(&self, sources: &[impl AsRef<[i32]>], targets: &[impl AsRef<[i32]>], dropout: f64) -> Result<Tensor> {
+        let logits = self.logits(sources, targets, dropout)?.reshape([-1, self.config.vocab_size as isize])?;
+        Ok(logits.cross_entropy(&padded(targets, IGNORED, &self.device)?.reshape([-1])?)?)
+    }
+
+    /// Generates a target for each source: greedily with one beam, and by beam search with more.
+    pub fn generate(
+        &self,
+        sources: &[impl AsRef<[i32]>],
+        beams: usize,
+        max_new_tokens: usize,
+    ) -> Result<Vec<Generated>> {
+        self.search(sources, Search::new(beams, max_new_tokens)?)
+    }
+
+    fn search(&self, sources: &[impl AsRef<[i32]>], search: Search) -> Result<Vec<Generated>> {
+        no_grad(|| {
+            let mut reading = self.read(sources, 0.0)?;
+            reading.pasts.resize_with(self.decoder.blocks.len(), Past::default);
+            let delimiters = Delimiters { start: self.config.decoder_start_token_id, end: self.config.eos_token_id };
+            search.run(&mut reading, sources.len(), delimiters)
+        })
+    }
+
+    /// Runs the encoder.
+    fn read(&self, sources: &[impl AsRef<[i32]>], dropout: f64) -> Result<Reading<'_>> {
+        let ids = padded(sources, self.config.pad_token_id, &self.device)?;
+        let mask = key_mask(sources, &self.device)?;
+        let bias = self.encoder.position_bias.forward(0..ids.size(1)?)?;
+        let view = AttentionOptions::new().mask(&mask).bias(&bias);
+
+        let mut x = self.embed(&ids, dropout)?;
+        for block in &self.encoder.blocks {
+            x = block.self_attention.attend_to_self(&x, None, &view, dropout)?;
+            x = block.feed_forward.forward(&x, dropout)?;
+        }
+        let x = self.encoder.final_norm.forward(&x)?.dropout(dropout)?;
+
+        let readers = self.decoder.blocks.iter().filter_map(|block| block.cross_attention.as_ref());
+        let memory = readers.map(|attention| attention.project(&x)).collect::<Result<_>>()?;
+        Ok(Reading { model: self, memory, memory_mask: mask, pasts: Vec::new(), position: 0, dropout })
+    }
+
+    fn embed(&self, ids: &Tensor, dropout: f64) -> Result<Tensor> {
+        Ok(self.shared.value().embedding(ids, None)?.dropout(dropout)?)
+    }
+}
+
+impl Reading<'_> {
+    /// The logits that follow each of `ids`, which are either whole rows or the one next token of each.
+    fn decode(&mut self, ids: &Tensor) -> Result<Tensor> {
+        let Self { model, dropout, .. } = *self;
+        let positions = self.position..self.position + ids.size(1)?;
+        self.position = positions.end;
+        // Padding needs no mask here: it comes last in its row, so causality hides it from every real token.
+        let is_causal = positions.len() > 1;
+        let own_view = AttentionOptions::new().bias(&model.decoder.position_bias.forward(positions)?).causal(is_causal);
+        let memory_view = AttentionOptions::new().mask(&self.memory_mask);
+
+        let mut x = model.embed(ids, dropout)?;
+        let mut pasts = self.pasts.iter_mut();
+        for (block, memory) in model.decoder.blocks.iter().zip(&self.memory) {
+            x = block.self_attention.attend_to_self(&x, pasts.next(), &own_view, dropout)?;
+            if let Some(attention) = &block.cross_attention {
+                x = attention.attend_to(&x, memory, &memory_view, dropout)?;
+            }
+            x = block.feed_forward.forward(&x, dropout)?;
+        }
+        x = model.decoder.final_norm.forward(&x)?.dropout(dropout)?;
+        if model.config.scales_decoder_output() {
+            x = x.mul((model.config.d_model as f64).powf(-0.5))?;
+        }
+        Ok(x.linear(&model.head.value(), None)?)
+    }
+}
+
+impl Decoder for Reading<'_> {
+    fn step(&mut self, tokens: &[i32]) -> Result<Tensor> {
+        Ok(self.decode(&Tensor::from_slice(tokens, &[tokens.len(), 1], &self.model.device)?)?.squeeze(1)?)
+    }
+
+    fn reorder(&mut self, parents: &[i32]) -> Result<()> {
+        let parents = Tensor::from_slice(parents, &[parents.len()], &self.model.device)?;
+        self.pasts.iter_mut().try_for_each(|past| past.reorder(&parents))
+    }
+}
+
+impl Module for T5 {
+    fn visit(&self, visitor: &mut Visitor) {
+        for (name, variable) in &self.parameters {
+            visitor.parameter(name, variable);
+        }
+    }
+}
+
+impl fmt::Debug for T5 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("T5").field("config", &self.config).finish_non_exhaustive()
+    }
+}

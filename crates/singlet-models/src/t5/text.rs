@@ -1,0 +1,94 @@
+//! T5 from text to text.
+
+use serde_json::{Value, json};
+use singlet::nn::Module;
+use singlet::{Device, Tensor, Variable};
+
+use super::T5;
+use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
+use crate::error::Result;
+use crate::files::{CONFIG, Source, Staging};
+use crate::generate::{Generated, Search};
+use crate::tokenizer::Tokenizer;
+use crate::train::Recipe;
+
+pub(crate) struct TextT5 {
+    network: T5,
+    tokenizer: Tokenizer,
+    /// The whole of `config.json`, with the keys that only other libraries read.
+    config: Value,
+}
+
+impl TextT5 {
+    pub fn load(source: &Source, device: &Device) -> Result<Self> {
+        let network = T5::from_source(source, device)?;
+        let tokenizer = Tokenizer::load(source, network.config.vocab_size)?;
+        Ok(Self { network, tokenizer, config: source.json(CONFIG)? })
+    }
+}
+
+impl Architecture for TextT5 {
+    fn task(&self) -> Task {
+        Task::Seq2Seq
+    }
+
+    fn recipe(&self) -> Recipe {
+        Recipe::new(3, 8, self.network.config.dropout_rate)
+    }
+
+    fn named_parameters(&self) -> Vec<(String, Variable)> {
+        self.network.named_parameters()
+    }
+
+    fn encode_text(&self, text: &str, limit: usize) -> Result<Tokens> {
+        let mut ids = self.tokenizer.encode(text)?;
+        let truncated = ids.len() >= limit;
+        ids.truncate(limit - 1);
+        ids.push(self.network.config.eos_token_id);
+        Ok(Tokens { ids, truncated })
+    }
+
+    fn encode_target(&self, target: &str, limit: usize) -> Result<Tokens> {
+        self.encode_text(target, limit)
+    }
+
+    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
+        let (sources, targets): (Vec<_>, Vec<_>) = batch.iter().map(|row| (&row.source.ids, &row.target.ids)).unzip();
+        self.network.loss(&sources, &targets, dropout)
+    }
+
+    fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {
+        let sources: Vec<_> = batch.iter().map(|row| &row.source.ids).collect();
+        let as_text = |output: &Generated| {
+            Ok(Prediction {
+                text: self.tokenizer.decode(&output.tokens)?,
+                score: f64::from(output.mean_log_probability()).exp(),
+                cut_off: output.tokens.last() != Some(&self.network.config.eos_token_id),
+            })
+        };
+        self.network.search(&sources, search)?.iter().map(as_text).collect()
+    }
+
+    fn describe(&self, folder: &mut Staging, max_target_length: usize) -> Result<()> {
+        let network = &self.network;
+        let mut config = self.config.clone();
+        // Every version of `transformers` reads this key as "tied and scaled".
+        config["tie_word_embeddings"] = network.config.scales_decoder_output().into();
+        config["decoder_start_token_id"] = network.config.decoder_start_token_id.into();
+        for key in ["dtype", "torch_dtype"] {
+            if let Some(dtype) = config.get_mut(key) {
+                *dtype = "float32".into();
+            }
+        }
+        folder.write_json(CONFIG, &config)?;
+
+        let generation = json!({
+            "decoder_start_token_id": network.config.decoder_start_token_id,
+            "eos_token_id": network.config.eos_token_id,
+            "pad_token_id": network.config.pad_token_id,
+            "max_length": max_target_length.saturating_add(1),
+        });
+        folder.write_json("generation_config.json", &generation)?;
+        self.tokenizer.save(folder)
+    }
+}

@@ -1,0 +1,64 @@
+//! A pretrained model's `tokenizer.json`.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::files::{Source, Staging};
+
+const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+
+/// What loses the space before it under `clean_up_tokenization_spaces`.
+const CLITICS: [&str; 10] = [".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re"];
+
+pub(crate) struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    path: PathBuf,
+    /// The files as they were read, to be saved unchanged.
+    definition: Vec<u8>,
+    config: Option<Value>,
+}
+
+impl Tokenizer {
+    /// Loads the tokenizer of a model that has `vocabulary_size` embeddings.
+    pub fn load(source: &Source, vocabulary_size: usize) -> Result<Self> {
+        let path = source.get(TOKENIZER)?;
+        let definition = std::fs::read(&path).map_err(|error| Error::model_file(&path, error))?;
+        let mut inner =
+            tokenizers::Tokenizer::from_bytes(&definition).map_err(|error| Error::model_file(&path, error))?;
+        // The file can carry its own padding and truncation, which would overrule the model's.
+        inner.with_padding(None).with_truncation(None).map_err(|error| Error::model_file(&path, error))?;
+
+        let tokens = inner.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);
+        if tokens > vocabulary_size {
+            let cause = format!("it has {tokens} tokens, and the model has embeddings for {vocabulary_size}");
+            return Err(Error::model_file(&path, cause));
+        }
+        Ok(Self { inner, path, definition, config: source.optional_json(TOKENIZER_CONFIG)? })
+    }
+
+    /// The ids of `text`, without special tokens around them.
+    pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
+        let encoding = self.inner.encode_fast(text, false).map_err(|error| Error::model_file(&self.path, error))?;
+        Ok(encoding.get_ids().iter().map(|&id| id as i32).collect())
+    }
+
+    /// The text of `ids`, without special tokens.
+    pub fn decode(&self, ids: &[i32]) -> Result<String> {
+        let ids: Vec<u32> = ids.iter().map(|&id| id as u32).collect();
+        let text = self.inner.decode(&ids, true).map_err(|error| Error::model_file(&self.path, error))?;
+        if self.config.as_ref().is_some_and(|config| config["clean_up_tokenization_spaces"] == true) {
+            return Ok(CLITICS
+                .iter()
+                .fold(text, |text, clitic| text.replace(&format!(" {clitic}"), clitic.trim_end())));
+        }
+        Ok(text)
+    }
+
+    pub fn save(&self, folder: &mut Staging) -> Result<()> {
+        folder.write(TOKENIZER, &self.definition)?;
+        self.config.as_ref().map_or(Ok(()), |config| folder.write_json(TOKENIZER_CONFIG, config))
+    }
+}

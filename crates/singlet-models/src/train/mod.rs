@@ -1,0 +1,259 @@
+//! The training loop.
+
+mod best;
+mod order;
+mod recipe;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Instant;
+
+use serde::Serialize;
+use singlet::optim::{Adam, AdamW, Optimizer, Sgd};
+use singlet::{Gradients, Tensor, Variable};
+
+use self::best::Best;
+pub use self::recipe::{Metric, OptimizerKind, Recipe, Schedule, Span};
+use crate::architecture::{Encoded, Task, target_count};
+use crate::data::Example;
+use crate::error::{Error, Result, require};
+use crate::metrics::Evaluation;
+use crate::model::{Decoding, Model};
+
+/// Evaluation stores nothing for a backward pass, so it has room for batches this many times as large.
+const EVALUATION_BATCH_FACTOR: usize = 4;
+
+/// What one step of training did. It serialises as a line of the training log.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its number, counted from 1.
+    #[serde(rename = "step")]
+    pub number: usize,
+    /// The loss before the update.
+    pub loss: f64,
+    /// The norm of all gradients, before clipping.
+    pub grad_norm: f64,
+    /// The learning rate of the update.
+    #[serde(rename = "lr")]
+    pub learning_rate: f64,
+    /// How long it took, without its evaluation.
+    pub seconds: f64,
+    /// The evaluation after the update, if one was due.
+    #[serde(flatten)]
+    pub evaluation: Option<Evaluation>,
+    /// Whether the model is now the best so far by [`Recipe::keep_best`], and so worth saving.
+    #[serde(skip)]
+    pub is_best: bool,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The steps that were taken.
+    pub steps: usize,
+    /// The last step's loss.
+    pub loss: Option<f64>,
+    /// The evaluation of the weights that the model ends with.
+    pub evaluation: Option<Evaluation>,
+    /// Under [`Recipe::keep_best`], the step that those weights come from.
+    pub best_step: Option<usize>,
+    /// Whether [`Recipe::patience`] ran out.
+    pub stopped_early: bool,
+    /// The parameters that never had a gradient, and so are unchanged.
+    pub parameters_without_gradient: Vec<String>,
+}
+
+/// Trains a [`Model`] one [`step`](Self::step) at a time, which leaves logging and saving to the caller's loop.
+pub struct Trainer<'a> {
+    model: &'a Model,
+    recipe: Recipe,
+    parameters: Vec<(String, Variable)>,
+    optimizer: Box<dyn Optimizer>,
+    training: Vec<Encoded>,
+    /// This epoch's order of `training`.
+    order: Vec<usize>,
+    held_out: Option<(&'a [Example], Vec<Encoded>)>,
+    best: Option<Best>,
+    /// Indices into `parameters`.
+    without_gradient: BTreeSet<usize>,
+    summary: Summary,
+}
+
+impl<'a> Trainer<'a> {
+    /// Checks the recipe and tokenises the examples. Without `held_out` examples nothing is evaluated.
+    pub fn new(
+        model: &'a Model,
+        training: &[Example],
+        held_out: Option<&'a [Example]>,
+        mut recipe: Recipe,
+    ) -> Result<Self> {
+        recipe.check()?;
+        let watched = recipe.keep_best.or(recipe.patience.map(|_| Metric::Loss));
+        recipe.eval_every = recipe.eval_every.or(watched.map(|_| Span::Epochs(1)));
+        require(
+            held_out.is_some() || recipe.eval_every.is_none(),
+            "evaluating during training, keeping the best model and stopping early need evaluation data\n\
+             help: pass --eval FILE",
+        )?;
+        require(
+            model.task() != Task::Classify || watched != Some(Metric::RougeL),
+            "a classifier generates no text, so it has no rouge_l\nhelp: keep the best accuracy or eval_loss",
+        )?;
+
+        let mut training = model.encode(training, "training")?;
+        training.retain(|example| !example.target.ids.is_empty());
+        let parameters = model.named_parameters();
+        Ok(Self {
+            model,
+            optimizer: optimizer(&recipe, parameters.iter().map(|(_, variable)| variable.clone()).collect()),
+            order: (0..training.len()).collect(),
+            training,
+            held_out: held_out
+                .map(|examples| Ok::<_, Error>((examples, model.encode(examples, "evaluation")?)))
+                .transpose()?,
+            best: watched.map(Best::new),
+            without_gradient: (0..parameters.len()).collect(),
+            summary: Summary::default(),
+            parameters,
+            recipe,
+        })
+    }
+
+    /// The steps in the whole run, unless it stops early.
+    pub fn total_steps(&self) -> usize {
+        self.recipe.length.steps(self.steps_per_epoch())
+    }
+
+    /// Takes the next step, or gives `None` when the run is over. A non-finite loss or gradient is an error.
+    pub fn step(&mut self) -> Result<Option<Step>> {
+        let done = self.summary.steps;
+        if done == self.total_steps() || self.summary.stopped_early {
+            return Ok(None);
+        }
+        let start = Instant::now();
+        let learning_rate = self.recipe.learning_rate_after(done, self.total_steps());
+        let (loss, grad_norm) = self.update(learning_rate)?;
+        let seconds = start.elapsed().as_secs_f64();
+        let number = done + 1;
+        self.summary.steps = number;
+        self.summary.loss = Some(loss);
+
+        let interval = self.recipe.eval_every.unwrap_or(self.recipe.length).steps(self.steps_per_epoch());
+        let is_due = number.is_multiple_of(interval) || number == self.total_steps();
+        self.summary.evaluation = if is_due { self.evaluate()? } else { None };
+
+        let mut is_best = false;
+        if let (Some(best), Some(evaluation)) = (&mut self.best, self.summary.evaluation) {
+            is_best = best.observe(number, evaluation) && self.recipe.keep_best.is_some();
+            if is_best {
+                best.keep(&self.parameters)?;
+            }
+            let out_of_patience = self.recipe.patience.is_some_and(|patience| best.evaluations_since() >= patience);
+            self.summary.stopped_early = out_of_patience && number < self.total_steps();
+        }
+        Ok(Some(Step { number, loss, grad_norm, learning_rate, seconds, evaluation: self.summary.evaluation, is_best }))
+    }
+
+    /// Ends the run. Under [`Recipe::keep_best`] it puts the best weights back into the model.
+    pub fn finish(self) -> Result<Summary> {
+        let mut summary = self.summary;
+        summary.parameters_without_gradient =
+            self.without_gradient.iter().map(|&at| self.parameters[at].0.clone()).collect();
+        if let Some(best) = self.best.filter(|_| self.recipe.keep_best.is_some())
+            && let Some((step, evaluation)) = best.restore(&self.parameters)?
+        {
+            (summary.best_step, summary.evaluation) = (Some(step), Some(evaluation));
+        }
+        Ok(summary)
+    }
+
+    fn rows_per_step(&self) -> usize {
+        self.recipe.batch_size.saturating_mul(self.recipe.accumulate)
+    }
+
+    fn steps_per_epoch(&self) -> usize {
+        self.training.len().div_ceil(self.rows_per_step())
+    }
+
+    /// Updates the weights from the next rows, and gives the loss and the gradient norm.
+    fn update(&mut self, learning_rate: f64) -> Result<(f64, f64)> {
+        let done = self.summary.steps;
+        let (epoch, position) = (done / self.steps_per_epoch(), done % self.steps_per_epoch());
+        if position == 0 && self.recipe.shuffle {
+            self.order = order::shuffled(self.training.len(), self.recipe.seed, epoch);
+        }
+        let indices = self.order.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
+        let rows: Vec<&Encoded> = indices.map(|&index| &self.training[index]).collect();
+
+        singlet::manual_seed(order::derive(self.recipe.seed, done as u64));
+        let (loss, mut gradients) = self.differentiate(&rows)?;
+        self.without_gradient.retain(|&at| gradients.get(&self.parameters[at].1).is_none());
+        let norm = match self.recipe.clip {
+            Some(most) => gradients.clip_norm(most)?,
+            None => gradients.norm()?,
+        };
+        self.optimizer.set_learning_rate(learning_rate);
+        // The loss is read last, so that both passes and the update are planned as one.
+        self.optimizer.step(&gradients)?;
+        drop(gradients);
+        Tensor::materialize(&[&loss, &norm])?;
+
+        let (loss, norm) = (loss.item::<f32>()?, norm.item::<f32>()?);
+        if !(loss.is_finite() && norm.is_finite()) {
+            return Err(Error::NonFinite(format!(
+                "training stopped at step {}, which is not finite: the loss is {loss} and the gradient norm {norm}\n\
+                 help: lower the learning rate, or clip the gradients",
+                done + 1
+            )));
+        }
+        Ok((loss.into(), norm.into()))
+    }
+
+    /// The mean loss over `rows` and its gradients, worked out a batch at a time.
+    fn differentiate(&self, rows: &[&Encoded]) -> Result<(Tensor, Gradients)> {
+        let pass = |batch: &[&Encoded]| -> Result<(Tensor, Gradients)> {
+            let share = target_count(batch) as f64 / target_count(rows) as f64;
+            let loss = self.model.architecture.loss(batch, self.recipe.dropout)?.mul(share)?;
+            let gradients = loss.backward()?;
+            Ok((loss, gradients))
+        };
+        if rows.len() <= self.recipe.batch_size {
+            return pass(rows);
+        }
+        let (mut losses, mut gradients) = (Vec::new(), Gradients::default());
+        for batch in rows.chunks(self.recipe.batch_size) {
+            let (loss, batch_gradients) = pass(batch)?;
+            // Running each batch at once frees its activations, which is the point of accumulating.
+            gradients.accumulate(batch_gradients)?;
+            Tensor::materialize(&[&loss])?;
+            losses.push(loss);
+        }
+        Ok((Tensor::stack(&losses, 0)?.sum(.., false)?, gradients))
+    }
+
+    fn evaluate(&self) -> Result<Option<Evaluation>> {
+        let batch_size = self.recipe.batch_size.saturating_mul(EVALUATION_BATCH_FACTOR);
+        let decoding = Decoding { batch_size, ..Decoding::default() };
+        self.held_out
+            .as_ref()
+            .map(|(examples, encoded)| self.model.evaluate_encoded(examples, encoded, &decoding))
+            .transpose()
+    }
+}
+
+impl fmt::Debug for Trainer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trainer").field("recipe", &self.recipe).field("summary", &self.summary).finish_non_exhaustive()
+    }
+}
+
+fn optimizer(recipe: &Recipe, parameters: Vec<Variable>) -> Box<dyn Optimizer> {
+    let decay = recipe.weight_decay;
+    match recipe.optimizer {
+        OptimizerKind::AdamW => Box::new(AdamW::new(parameters).weight_decay(decay.unwrap_or(0.01))),
+        OptimizerKind::Adam => Box::new(Adam::new(parameters).weight_decay(decay.unwrap_or(0.0))),
+        OptimizerKind::Sgd => Box::new(Sgd::new(parameters).weight_decay(decay.unwrap_or(0.0))),
+    }
+}
