@@ -29,6 +29,8 @@ struct Cell {
 impl Variable {
     /// A variable that starts as `value`. It is trainable if that has a floating-point dtype.
     pub fn new(value: Tensor) -> Self {
+        // Computed now, so that the first step has the same kernels as the others. A failure shows again at a read.
+        _ = Tensor::materialize(&[&value]);
         let is_trainable = AtomicBool::new(value.dtype().is_float());
         Self(Arc::new(Cell { value: Mutex::new(value.detach().as_parameter()), leaf: Record::leaf(), is_trainable }))
     }

@@ -19,7 +19,6 @@ pub struct Member {
     pub index: usize,
     pub step: Step,
     pub weights: Tensor,
-    pub gradient: Tensor,
 }
 
 /// Parameters that are updated as one tensor.

@@ -57,13 +57,41 @@ pub fn require(name: &'static str, value: f64, holds: bool, expected: &str) -> R
     })
 }
 
+/// Zeros that are in memory, and lie there as `tensor` does, so that the first step needs no kernel of its own.
+fn stored_zeros_like(tensor: &Tensor) -> Result<Tensor> {
+    let order = tensor.layout().memory_order();
+    let zeros = tensor.zeros_shaped(tensor.shape()).permuted(order.clone()).copied().unpermuted(&order);
+    Tensor::materialize(&[&zeros])?;
+    Ok(zeros)
+}
+
 impl<R: Rule> Stepper<R> {
     pub fn new(rule: R, variables: impl IntoIterator<Item = Variable>, weight_decay: f64) -> Self {
         // A tied weight may be listed twice, and must still be updated once.
         let mut seen = FxHashSet::default();
         let variables = variables.into_iter().filter(|variable| seen.insert(variable.id()));
         let parameters = variables.map(|variable| Parameter { variable, steps: 0, state: Vec::new() }).collect();
-        Self { rule, learning_rate: 1e-3, weight_decay, parameters }
+        let stepper = Self { rule, learning_rate: 1e-3, weight_decay, parameters };
+        // Only an optimisation: a step packs whatever it finds unpacked, and reports what stands in the way.
+        _ = stepper.pack_weights();
+        stepper
+    }
+
+    /// Packs the weights before the first forward pass, so that it compiles the kernels that later ones will use.
+    fn pack_weights(&self) -> Result<()> {
+        let trainable = (0..self.parameters.len()).filter(|&index| self.parameters[index].variable.is_trainable());
+        for slab in slab::group(trainable.map(|index| self.member(index))) {
+            let weights = slab.pack(|member| member.weights.clone())?;
+            Tensor::materialize(&[&weights])?;
+            slab.parts().for_each(|(index, unpack)| self.parameters[index].variable.rebind(unpack(&weights)));
+        }
+        Ok(())
+    }
+
+    fn member(&self, index: usize) -> slab::Member {
+        let Parameter { variable, steps, .. } = &self.parameters[index];
+        let step = Step { number: steps + 1, learning_rate: self.learning_rate, weight_decay: self.weight_decay };
+        slab::Member { index, step, weights: variable.value().detach() }
     }
 
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
@@ -85,22 +113,16 @@ impl<R: Rule> Stepper<R> {
 
     fn updates(&self, gradients: &Gradients) -> Result<Vec<Update>> {
         let checks = gradients.checks().merged()?;
-        let members = self.parameters.iter().enumerate().filter_map(|(index, parameter)| {
-            let gradient = gradients.unscaled(&parameter.variable)?.clone();
-            let step = Step {
-                number: parameter.steps + 1,
-                learning_rate: self.learning_rate,
-                weight_decay: self.weight_decay,
-            };
-            Some(slab::Member { index, step, weights: parameter.variable.value().detach(), gradient })
-        });
+        let gradient_of = |index: usize| gradients.unscaled(&self.parameters[index].variable);
+        let members = (0..self.parameters.len()).filter(|&index| gradient_of(index).is_some());
 
         let mut updates = Vec::new();
-        for slab in slab::group(members) {
+        for slab in slab::group(members.map(|index| self.member(index))) {
             let weights = slab.pack(|member| member.weights.clone())?;
-            let gradient = gradients.scaled(&slab.pack(|member| member.gradient.clone())?)?;
+            let gradient = slab.pack(|member| gradient_of(member.index).expect("members have gradients").clone())?;
+            let gradient = gradients.scaled(&gradient)?;
             let old_state = (0..self.rule.state_names().len()).map(|slot| match slab.step().number {
-                1 => Ok(weights.widened().zeros_shaped(weights.shape())),
+                1 => stored_zeros_like(&weights.widened()),
                 _ => slab.pack(|member| self.parameters[member.index].state[slot].clone()),
             });
             let old_state = old_state.collect::<Result<Vec<_>>>()?;
