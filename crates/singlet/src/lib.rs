@@ -33,6 +33,7 @@ mod random;
 pub mod safetensors;
 mod scope;
 mod tensor;
+pub mod testing;
 mod variable;
 
 pub use autocast::autocast;
@@ -40,7 +41,10 @@ pub use autograd::no_grad;
 pub use device::{ByteSize, Device, DeviceOptions, KernelChoice, Selection};
 pub use gradients::Gradients;
 pub use half::{bf16, f16};
-pub use ops::{AttentionOptions, LossOptions, Reduction};
+pub use ops::{
+    AttentionOptions, BatchNormOptions, ConvOptions, LossOptions, LstmOptions, LstmState, LstmWeights, PoolOptions,
+    Reduction, RunningStatistics,
+};
 pub use random::manual_seed;
 pub use singlet_gpu::{
     Adapter, AdapterKind, AdapterLimits, Feature, Features, LimitSet, PassedOver, Support, adapters,

@@ -2,7 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use crate::{Result, Tensor};
+use crate::autocast::Policy;
+use crate::{Operand, Result, Tensor};
 
 /// `sqrt(2 / pi)`.
 const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -15,6 +16,45 @@ impl Tensor {
     pub fn relu(&self) -> Result<Tensor> {
         let y = self.detach().maximum(0)?;
         Ok(y.clone().with_gradient(self, [&y], |g, [y]| y.le(0.0)?.select(0.0, g)))
+    }
+
+    /// `x` where it is positive, and elsewhere `negative_slope * x`.
+    pub fn leaky_relu(&self, negative_slope: f64) -> Result<Tensor> {
+        self.activation(
+            |x| x.gt(0.0)?.select(x, x.mul(negative_slope)?),
+            move |x| x.gt(0.0)?.select(1.0, x.constant(negative_slope, x.dtype())),
+        )
+    }
+
+    /// `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is above `threshold`. PyTorch's defaults are 1 and 20.
+    pub fn softplus(&self, beta: f64, threshold: f64) -> Result<Tensor> {
+        self.under(Policy::Full).activation(
+            |x| {
+                let scaled = x.mul(beta)?;
+                let soft = scaled.maximum(0.0)?.add(scaled.abs()?.neg()?.exp()?.log1p()?)?;
+                scaled.gt(threshold)?.select(x, soft.div(beta)?)
+            },
+            move |x| {
+                let scaled = x.mul(beta)?;
+                scaled.gt(threshold)?.select(1.0, scaled.sigmoid()?)
+            },
+        )
+    }
+
+    /// `min(max(x, min), max)`, where a bound of `None` does not apply. Only elements within the bounds get a gradient.
+    /// Integers stay integers between bounds that are whole numbers.
+    pub fn clamp(&self, min: impl Into<Option<f64>>, max: impl Into<Option<f64>>) -> Result<Tensor> {
+        let (min, max) = (min.into(), max.into());
+        let bound =
+            |bound: f64| if f64::from(bound as i32) == bound { Operand::from(bound as i32) } else { bound.into() };
+        let y = self.detach().widened();
+        let y = min.map_or(Ok(y.clone()), |min| y.maximum(bound(min)))?;
+        let y = max.map_or(Ok(y.clone()), |max| y.minimum(bound(max)))?;
+        let y = if self.dtype().is_half() { y.cast(self.dtype()) } else { y };
+        Ok(y.with_gradient(self, [self], move |g, [x]| {
+            let is_within = x.ge(min.unwrap_or(f64::NEG_INFINITY))?.logical_and(x.le(max.unwrap_or(f64::INFINITY))?)?;
+            is_within.select(g, 0.0)
+        }))
     }
 
     /// GELU in its exact form, `x/2 * (1 + erf(x / sqrt(2)))`.

@@ -110,6 +110,17 @@ impl Tensor {
         Ok(power.cast(dtype))
     }
 
+    /// `log(exp(self) + exp(other))`, without overflow.
+    pub fn logaddexp(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let (a, b, dtype) = self.paired("logaddexp", other.into(), |dtype| Policy::Full.apply(floating(dtype)))?;
+        let (x, y) = (a.detach(), b.detach());
+        // Equal infinities are no distance apart, though their difference is NaN.
+        let distance = x.eq(&y)?.select(0.0, x.sub(&y)?.abs()?)?;
+        let sum = x.maximum(&y)?.add(distance.neg()?.exp()?.log1p()?)?;
+        let share = |g: &Tensor, [own, other]: &[Tensor; 2]| g.mul(own.sub(other)?.sigmoid()?);
+        Ok(sum.with_gradient(&a, [&a, &b], share).with_gradient(&b, [&b, &a], share).cast(dtype))
+    }
+
     /// The larger of each pair, or NaN if either is. Equal elements share the gradient.
     pub fn maximum(&self, other: impl Into<Operand>) -> Result<Tensor> {
         self.extreme(Pointwise::Maximum, other.into(), |own, other| own.lt(other))

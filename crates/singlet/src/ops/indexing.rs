@@ -29,13 +29,22 @@ impl Tensor {
         let &[rows, width] = self.shape() else {
             return Err(Tensor::refuse("embedding", &[self, index], "the table has two axes"));
         };
+        let shape = [index.shape(), &[width]].concat();
+        Tensor::checked_len("embedding", &shape)?;
         let padding = padding_index.map(|row| self.range_start("embedding", 0, row, 1)).transpose()?;
         let names = self.spread_indices("embedding", 0, &index.reshaped(&[index.len()]))?;
         let found = self.take(0, &names).with_gradient(self, [&names], move |g, [names]| {
             let g = padding.map_or(Ok(g.clone()), |row| g.masked_fill(&names.eq(row as i32)?, 0.0))?.widened();
             Ok(g.zeros_shaped(&[rows, width]).put_adding(0, names, &g))
         });
-        Ok(found.reshaped(&[index.shape(), &[width]].concat()))
+        Ok(found.reshaped(&shape))
+    }
+
+    /// These indices with one more axis, of `classes` integers: 1 at the index, and 0 elsewhere.
+    pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
+        Tensor::checked_len("one_hot", &[self.shape(), &[classes]].concat())?;
+        let index = self.checked_indices("one_hot", classes, None)?.unsqueeze(-1)?;
+        Ok(index.eq(Tensor::arange(classes, self.device())?)?.cast(DType::I32))
     }
 
     /// A copy of this tensor with each element of `source` added where the same position of `index` says, along `dim`.

@@ -61,6 +61,17 @@ impl Tensor {
         Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)
     }
 
+    /// Tiles this tensor so many times along each axis. Counts beyond its rank add axes in front.
+    pub fn repeat(&self, counts: &[usize]) -> Result<Tensor> {
+        let too_few = || Tensor::refuse("repeat", &[self], format!("{counts:?} does not have a count for each axis"));
+        let added = counts.len().checked_sub(self.rank()).ok_or_else(too_few)?;
+        let pairs = || counts.iter().copied().zip(std::iter::repeat_n(1, added).chain(self.shape().iter().copied()));
+        let tiles: Vec<usize> = pairs().flat_map(|(count, size)| [count, size]).collect();
+        Tensor::checked_len("repeat", &tiles)?;
+        let tile = self.reshaped(&pairs().flat_map(|(_, size)| [1, size]).collect::<Dims>());
+        Ok(tile.expand(tiles)?.reshaped(&pairs().map(|(count, size)| count * size).collect::<Dims>()))
+    }
+
     /// This tensor with `values` in place of its elements along `dim` from `start` on.
     ///
     /// If nothing else holds this tensor when the result is computed, the write is done in place. That is how a

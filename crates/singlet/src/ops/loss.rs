@@ -82,8 +82,7 @@ impl Tensor {
             let saved = [&x, &peak, &total, &targets.classes];
             let losses = losses.with_gradient(logits, saved, move |g, [x, peak, total, classes]| {
                 let count = x.shape()[axis];
-                let line: Dims = (0..x.rank()).map(|other| if other == axis { count } else { 1 }).collect();
-                let is_target = Tensor::arange(count, x.device())?.reshaped(&line).eq(classes)?;
+                let is_target = x.positions(axis)?.eq(classes)?;
                 let [elsewhere, there] =
                     [0.0, 1.0 - smoothing].map(|share| x.constant(share + smoothing / count as f64, x.dtype()));
                 x.sub(peak)?.exp()?.div(total)?.sub(is_target.select(there, elsewhere)?)?.mul(g)
@@ -98,6 +97,46 @@ impl Tensor {
         self.under(Policy::Full).in_floats(|x| {
             targets.combine(&targets.expected(x, options.label_smoothing, |x| Ok(x.clone()))?.neg()?, options.reduction)
         })
+    }
+
+    /// The squared differences from `targets`, which have this shape and also get a gradient.
+    pub fn mse_loss(&self, targets: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        self.elementwise_loss("mse_loss", targets, reduction, |x, targets| x.sub(targets)?.square())
+    }
+
+    /// The cross-entropy of `sigmoid(self)` against probabilities, which have this shape and also get a gradient.
+    pub fn binary_cross_entropy_with_logits(&self, targets: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        self.elementwise_loss("binary_cross_entropy_with_logits", targets, reduction, |logits, targets| {
+            let (x, p) = (logits.detach(), targets.detach());
+            // The large terms cancel first, so that a confident, right answer keeps its small loss.
+            let losses = x.maximum(0.0)?.sub(x.mul(&p)?)?.add(x.abs()?.neg()?.exp()?.log1p()?)?;
+            Ok(losses.with_gradient(logits, [&x, &p], |g, [x, p]| x.sigmoid()?.sub(p)?.mul(g)).with_gradient(
+                targets,
+                [&x],
+                |g, [x]| x.mul(g)?.neg(),
+            ))
+        })
+    }
+
+    fn elementwise_loss(
+        &self,
+        op: &'static str,
+        targets: &Tensor,
+        reduction: Reduction,
+        loss: fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        self.require_float(op)?;
+        if self.shape() != targets.shape() {
+            return Err(Tensor::refuse(op, &[self, targets], "their shapes must be equal"));
+        }
+        let (x, targets, dtype) = self.paired(op, targets.into(), |dtype| Policy::Full.apply(dtype))?;
+        let losses = loss(&x, &targets)?;
+        let combined = match reduction {
+            Reduction::None => losses,
+            Reduction::Sum => losses.sum(.., false)?,
+            Reduction::Mean => losses.mean(.., false)?,
+        };
+        Ok(combined.cast(dtype))
     }
 }
 

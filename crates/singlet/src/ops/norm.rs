@@ -24,6 +24,39 @@ impl Tensor {
         self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, false)?.affine(weight, None))
     }
 
+    /// Normalises each sample of `[batch, channels, ..]` over each of `groups` blocks of consecutive channels and all the
+    /// later axes, then applies a `weight` and a `bias` of `[channels]`.
+    pub fn group_norm(
+        &self,
+        groups: usize,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let channel_shape = self.channel_shape("group_norm", &[weight, bias])?;
+        let channels = self.shape()[1];
+        if groups == 0 || !channels.is_multiple_of(groups) {
+            let reason = format!("{channels} channels do not split into {groups} groups");
+            return Err(Tensor::refuse("group_norm", &[self], reason));
+        }
+        let [weight, bias] = [weight, bias].map(|parameter| parameter.map(|values| values.reshaped(&channel_shape)));
+        self.under(Policy::Full).in_floats(|x| {
+            let grouped = x.split_axis(1, groups.min(channels.max(1)));
+            let y = grouped.standardized((2..grouped.rank()).collect(), eps, true)?;
+            y.reshaped(x.shape()).affine(weight.as_ref(), bias.as_ref())
+        })
+    }
+
+    /// Checks `[batch, channels, ..]` and parameters of `[channels]`, and returns the shape in which those broadcast.
+    pub(super) fn channel_shape(&self, op: &'static str, parameters: &[Option<&Tensor>]) -> Result<Dims> {
+        self.require_float(op)?;
+        let &[_, channels, ..] = self.shape() else {
+            return Err(Tensor::refuse(op, &[self], "it needs the axes [batch, channels, ..]"));
+        };
+        self.require_parameters(op, &[channels], parameters)?;
+        Ok((0..self.rank()).map(|axis| if axis == 1 { channels } else { 1 }).collect())
+    }
+
     fn trailing_axes(&self, op: &'static str, shape: &[usize], parameters: [Option<&Tensor>; 2]) -> Result<Dims> {
         self.require_float(op)?;
         if shape.is_empty() || !self.shape().ends_with(shape) {

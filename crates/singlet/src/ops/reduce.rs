@@ -2,6 +2,8 @@
 
 use singlet_ir::{Dims, Reduction};
 
+use super::pad::Frame;
+use super::unary::wide;
 use crate::autocast::Policy;
 use crate::{Axes, DType, Result, Tensor};
 
@@ -17,6 +19,30 @@ impl Tensor {
     pub fn mean(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
         let axes = self.axes("mean", dims)?;
         Ok(self.under(Policy::Full).in_floats(|x| x.average(&axes))?.keeping(&axes, keepdim))
+    }
+
+    /// `sum((x - mean)^2) / (n - correction)` over `dims`. A correction of 1 gives the unbiased variance.
+    pub fn var(&self, dims: impl Axes, correction: usize, keepdim: bool) -> Result<Tensor> {
+        let axes = self.axes("var", dims)?;
+        let freedom = self.count(&axes).saturating_sub(correction) as f64;
+        let variance = |x: &Tensor| x.squared_deviations(&x.detach().average(&axes)?, &axes)?.div(freedom);
+        Ok(self.under(Policy::Full).in_floats(variance)?.keeping(&axes, keepdim))
+    }
+
+    /// The running sum along `dim`, each element included. Half types add up in f32, and truth values are counted.
+    pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
+        let dtype = Policy::Full.apply(self.dtype().promote(DType::I32));
+        let &[axis] = &self.axes("cumsum", dim)?[..] else { return Ok(self.cast(dtype)) };
+        let sums = self.cast(wide(dtype)).running_sums(axis)?.cast(dtype);
+        Ok(sums.with_gradient(self, [], move |g, []| g.widened().flip(dim)?.running_sums(axis)?.flip(dim)))
+    }
+
+    /// Hillis and Steele's scan, untracked: each step doubles the number of elements that every sum holds.
+    fn running_sums(&self, axis: usize) -> Result<Tensor> {
+        let size = self.shape()[axis];
+        (0..size.next_power_of_two().ilog2()).try_fold(self.detach(), |sums, power| {
+            sums.add(sums.framed("cumsum", &[Frame { axis, start: -(1 << power), size }], 0.0)?)
+        })
     }
 
     /// The largest over `dims`, or NaN if there is one. Tied elements share the gradient.
@@ -56,7 +82,7 @@ impl Tensor {
         let shape: Dims =
             (0..self.rank()).map(|axis| if axes.contains(&axis) { self.shape()[axis] } else { 1 }).collect();
         let positions = Tensor::arange(self.count(&axes), self.device())?.reshaped(&shape);
-        let is_extreme = self.eq(self.reduce(reduction, &axes))?.add(self.isnan()?)?;
+        let is_extreme = self.eq(self.reduce(reduction, &axes))?.logical_or(self.isnan()?)?;
         Ok(is_extreme.select(positions, i32::MAX)?.reduce(Reduction::Min, &axes).keeping(&axes, keepdim))
     }
 
@@ -82,6 +108,13 @@ impl Tensor {
     /// The same for the mean.
     pub(crate) fn average(&self, axes: &[usize]) -> Result<Tensor> {
         self.total(axes).div(self.count(axes) as f64)
+    }
+
+    /// The tracked sum over `axes` of the squared distances from `mean`, which is this tensor's own. Moving the mean
+    /// would not change that sum, to first order, so no gradient goes through it.
+    pub(crate) fn squared_deviations(&self, mean: &Tensor, axes: &[usize]) -> Result<Tensor> {
+        let sum = self.detach().sub(mean.detach())?.square()?.total(axes);
+        Ok(sum.with_gradient(self, [self, mean], |g, [x, mean]| x.sub(mean)?.mul(g.mul(2.0)?)))
     }
 
     pub(crate) fn keeping(self, axes: &[usize], keepdim: bool) -> Tensor {

@@ -3,7 +3,7 @@
 use singlet_ir::{Dims, Reduction};
 
 use crate::autocast::Policy;
-use crate::{Result, Tensor};
+use crate::{Axes, Result, Tensor};
 
 impl Tensor {
     /// `exp(x) / sum(exp(x))` along `dim`. An entry of `-inf` gives 0, and a row of only those gives NaN.
@@ -20,6 +20,20 @@ impl Tensor {
             let y = shifted.sub(shifted.exp()?.total(&axes).log()?)?;
             Ok(y.clone().with_gradient(x, [&y], move |g, [y]| g.sub(y.exp()?.mul(g.total(&axes))?)))
         })
+    }
+
+    /// `log(sum(exp(x)))` over `dims`, without overflow. Over no elements, or only `-inf`, it is `-inf`.
+    pub fn logsumexp(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
+        let axes = self.axes("logsumexp", dims)?;
+        let result = self.under(Policy::Full).in_floats(|x| {
+            let peak = x.reduce(Reduction::Max, &axes);
+            let peak = peak.isfinite()?.select(&peak, 0.0)?;
+            let rest = x.detach().sub(&peak)?.exp()?.total(&axes).log()?;
+            // Subtracting the two in turn keeps the digits that their sum has lost.
+            let rule = |g: &Tensor, [x, peak, rest]: &[Tensor; 3]| x.sub(peak)?.sub(rest)?.exp()?.mul(g);
+            Ok(peak.add(&rest)?.with_gradient(x, [x, &peak, &rest], rule))
+        })?;
+        Ok(result.keeping(&axes, keepdim))
     }
 
     /// Softmax along the last axis, in which a row of only `-inf` gives zeros.

@@ -39,13 +39,29 @@ impl Tensor {
         result.with_gradient(self, [], move |g, []| Ok(g.reshaped(&original)))
     }
 
-    /// The same values, lying in memory in row-major order.
-    pub fn contiguous(&self) -> Tensor {
-        if self.layout().is_contiguous() {
-            self.clone()
-        } else {
-            self.copied().with_gradient(self, [], |g, []| Ok(g.clone()))
+    /// Merges the axes from `first` to `last`, both included, into one. A tensor with no axes becomes a vector.
+    pub fn flatten(&self, first: isize, last: isize) -> Result<Tensor> {
+        let x = self.with_an_axis();
+        let (first, last) = (self.axis_among("flatten", first, x.rank())?, self.axis_among("flatten", last, x.rank())?);
+        if first > last {
+            return Err(Tensor::refuse("flatten", &[self], format!("axis {first} comes after axis {last}")));
         }
+        let merged = x.shape()[first..=last].iter().product();
+        Ok(x.reshaped(&[&x.shape()[..first], &[merged], &x.shape()[last + 1..]].concat()))
+    }
+
+    /// Replaces `axis` by two: `count` blocks, which divide it, and the elements of a block.
+    pub(crate) fn split_axis(&self, axis: usize, count: usize) -> Tensor {
+        let mut shape = Dims::from_slice(self.shape());
+        shape[axis] /= count;
+        shape.insert(axis, count);
+        self.reshaped(&shape)
+    }
+
+    /// The integers that count along `axis`, with size 1 on this tensor's other axes. They take no memory.
+    pub(crate) fn positions(&self, axis: usize) -> Result<Tensor> {
+        let shape: Dims = (0..self.rank()).map(|other| if other == axis { self.shape()[axis] } else { 1 }).collect();
+        Ok(Tensor::arange(self.shape()[axis], self.device())?.reshaped(&shape))
     }
 
     /// Axis `i` of the result is axis `dims[i]`.

@@ -3,6 +3,7 @@
 mod arguments;
 mod checks;
 mod construct;
+mod display;
 mod element;
 mod primitives;
 mod read;

@@ -1,0 +1,54 @@
+//! The order of a tensor's axes in memory. It never changes a value, only how fast the next op runs.
+
+use singlet_ir::Dims;
+
+use crate::{Result, Tensor};
+
+impl Tensor {
+    /// The same values, lying in memory in row-major order.
+    pub fn contiguous(&self) -> Tensor {
+        if self.layout().is_contiguous() {
+            self.clone()
+        } else {
+            self.copied().with_gradient(self, [], |g, []| Ok(g.clone()))
+        }
+    }
+
+    /// The same `[batch, channels, ..]` tensor, with the channels of each position side by side in memory: NHWC.
+    ///
+    /// Convolution, pooling, padding, norms and pointwise ops keep that order, and so do their gradients. With one
+    /// channel, or one position, the two orders are the same thing, and a convolution takes it for NCHW.
+    pub fn channels_last(&self) -> Result<Tensor> {
+        if self.rank() < 3 {
+            return Err(Tensor::refuse(
+                "channels_last",
+                &[self],
+                "it needs a batch, channels, and at least one more axis",
+            ));
+        }
+        self.in_order(&self.channels_last_order(), |stored| Ok(stored.contiguous()))
+    }
+
+    /// Whether neighbouring channels (axis 1) are closer in memory than neighbours along any later axis.
+    pub fn is_channels_last(&self) -> bool {
+        let [_, channels, later @ ..] = self.strides() else { return false };
+        let nearest = later.iter().map(|stride| stride.abs()).filter(|&stride| stride != 0).min();
+        *channels != 0 && nearest.is_some_and(|nearest| channels.abs() < nearest)
+    }
+
+    pub(crate) fn channels_last_order(&self) -> Dims {
+        [0].into_iter().chain(2..self.rank()).chain([1]).collect()
+    }
+
+    /// Applies `function` with the axes permuted into `order`, and permutes its result back.
+    pub(crate) fn in_order(&self, order: &[usize], function: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        let mut inverse = Dims::from_slice(order);
+        order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+        Ok(function(self.permuted(order.into()))?.permuted(inverse))
+    }
+
+    /// An untracked copy whose axes lie in memory in `order`, the slowest first.
+    pub(crate) fn copied_in(&self, order: &[usize]) -> Tensor {
+        self.with_layout(self.layout().permute(order)).copied().unpermuted(order)
+    }
+}
