@@ -80,8 +80,10 @@ fn tanh_f32(x: f32) -> f32 {
 fn erf_f32(x: f32) -> f32 {
     let a = abs_at_most(x, 4.0);
     let z = a * a;
-    let near_zero = a + a * (0.12837915 + z * (-0.37612507 + z * (0.11281961 + z * (-0.026772091
-        + z * (0.0050014723 + z * -0.00060342613)))));
+    let excess = 0.12837915 + z * (-0.37612507 + z * (0.11281961 + z * (-0.026772091
+        + z * (0.0050014723 + z * -0.00060342613))));
+    // The second form keeps one more bit, but its product is flushed to zero when `a` is nearly subnormal.
+    let near_zero = select(a * 1.1283792, a + a * excess, a > 1e-30);
     let t = max(a - 0.875, 0.0);
     let log_complement = -1.5328245 + t * (-2.43021 + t * (-0.82667446 + t * (-0.046303384
         + t * (0.010231216 + t * -0.0012913424))));

@@ -64,7 +64,8 @@ macro_rules! float {
             Pointwise::Sub => each!(|a: $T, b: $T| a - b),
             Pointwise::Mul => each!(|a: $T, b: $T| a * b),
             Pointwise::Div => each!(|a: $T, b: $T| a / b),
-            Pointwise::Pow => each!(|a: $T, b: $T| a.powf(b)),
+            // The C library makes no exception for a signalling NaN.
+            Pointwise::Pow => each!(|a: $T, b: $T| if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) }),
             op => ordered!(op, $T),
         }
     };

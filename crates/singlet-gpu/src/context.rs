@@ -37,8 +37,7 @@ impl Context {
             };
             return Err(Error::NoDevice { reason });
         };
-        let wanted = [Feature::F64, Feature::F16, Feature::Subgroups].into_iter();
-        let wanted = wanted.filter(|feature| !request.disabled.contains(feature));
+        let wanted = Feature::ALL.iter().filter(|feature| !request.disabled.contains(feature));
         let wanted = wanted.fold(wgpu::Features::empty(), |flags, feature| flags | feature.flag());
         let mut limits = request.limits.within(adapter.limits());
         limits.max_buffer_size = limits.max_buffer_size.min(request.buffer_bytes.unwrap_or(u64::MAX));
@@ -49,6 +48,8 @@ impl Context {
             label: Some("singlet"),
             required_features: adapter.features() & wanted,
             required_limits: limits,
+            // SAFETY: this admits only cooperative matrices, which no shader can use unless the gate allows it.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| {
