@@ -1,5 +1,6 @@
 //! What the end-to-end tests share. `cargo xtask test` runs them once for each device, which it names in the environment.
 
+use std::io::Write;
 use std::sync::LazyLock;
 
 use singlet::{Device, DeviceOptions, Fallback, Tensor};
@@ -15,14 +16,29 @@ pub fn device() -> Device {
     DEVICE.clone()
 }
 
+/// Says that `test` does not apply to the device under test.
+pub fn skip(test: &str) {
+    // Straight to the stream, since the test harness hides what a passing test prints.
+    _ = writeln!(std::io::stderr(), "skipped on {}: {test}", device().name());
+}
+
 /// Whether the device under test is the CPU, in which case `test` is printed as skipped.
 pub fn skips_cpu(test: &str) -> bool {
-    let is_cpu = device().is_cpu();
-    if is_cpu {
-        // Straight to the stream, since the test harness hides what a passing test prints.
-        _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped on the CPU: {test}\n").as_bytes());
+    device().is_cpu().then(|| skip(test)).is_some()
+}
+
+/// Asserts that two tensors, on any devices, agree to within `tolerance`, both relative and absolute.
+#[track_caller]
+pub fn assert_near(got: &Tensor, want: &Tensor, tolerance: f64, what: &str) {
+    assert_eq!((got.shape(), got.dtype()), (want.shape(), want.dtype()), "{what}");
+    let [got, want] =
+        [got, want].map(|tensor| tensor.to_vec::<f64>().unwrap_or_else(|error| panic!("{what}: {error}")));
+    for (at, (got, want)) in got.into_iter().zip(want).enumerate() {
+        let is_near = got == want
+            || (got.is_nan() && want.is_nan())
+            || (want.is_finite() && (got - want).abs() <= tolerance * (1.0 + want.abs()));
+        assert!(is_near, "{what}: element {at} is {got}, not {want}");
     }
-    is_cpu
 }
 
 /// Values from -1 to 1 that are the same on every device. They are uploaded, so no shader is compiled for them.

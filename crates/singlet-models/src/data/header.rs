@@ -39,6 +39,9 @@ pub(super) fn layout(path: &Path, rows: &[Row], fields: &[Field], delimiter: u8)
         columns.push(column.map_err(|cause| Fault::at(first.line, cause))?);
     }
     match header {
+        Some(0) if fields.iter().all(|field| field.name().is_none()) => {
+            tracing::info!("{}: reading line {} as the header", path.display(), first.line);
+        }
         Some(0) => {}
         Some(_) => tracing::warn!("{}: left out the rows above the header on line {}", path.display(), first.line),
         None => {

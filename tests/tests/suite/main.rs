@@ -1,0 +1,13 @@
+//! The end-to-end tests, in one binary so that it links once.
+
+mod fallback;
+mod known_faults;
+mod math;
+mod models;
+mod planner;
+mod random_graphs;
+mod reference;
+mod shaders;
+mod variants;
+
+use singlet_tests::device;

@@ -1,0 +1,94 @@
+//! What the emitted shaders are, as other tools see them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use singlet::nn::{Linear, Module};
+use singlet::optim::{AdamW, Optimizer};
+use singlet::{DType, Result, autocast};
+use singlet_tests::{device, options, sample, skip, skips_cpu};
+
+fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+/// What a program of spirv-tools prints about a file, or `None` if it is not installed.
+fn spirv_tool(program: &str, arguments: &[&str], file: &Path) -> Option<String> {
+    let output = Command::new(program).args(arguments).arg(file).output().ok()?;
+    assert!(output.status.success(), "{program} {}: {}", file.display(), String::from_utf8_lossy(&output.stderr));
+    Some(String::from_utf8_lossy(&output.stdout).into())
+}
+
+#[test]
+fn training_declares_no_wide_type_even_where_the_adapter_has_them() -> Result<()> {
+    if skips_cpu("emitted shaders") {
+        return Ok(());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let device = options().emit_shaders(folder.path()).open()?;
+    let model = Linear::new(8, 4, &device)?;
+    let mut optimizer = AdamW::new(model.parameters());
+    let loss = autocast(DType::BF16, || {
+        model.forward(&sample(&[3, 8], 1, &device))?.gelu_tanh()?.dropout(0.1)?.mean(.., false)
+    })?;
+    optimizer.step(&loss.backward()?)?;
+
+    let binaries = files(folder.path(), "spv");
+    assert_eq!((binaries.len() as u64, device.report().fp64_pipelines), (device.report().pipelines, 0));
+    for binary in binaries {
+        let Some(listing) = spirv_tool("spirv-dis", &[], &binary) else {
+            skip("spirv-dis, which is not installed");
+            break;
+        };
+        assert!(
+            listing.contains("OpCapability Shader") && !listing.contains("Float64") && !listing.contains("Int64"),
+            "{listing}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn every_variant_translates_to_spirv_msl_and_hlsl() -> Result<()> {
+    // The shaders do not depend on the driver, so one that takes f64 and defers its compiling is enough.
+    if !device().adapter().is_some_and(|adapter| adapter.features.matrix) {
+        skip("translating every variant, which is done on an adapter with every feature");
+        return Ok(());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    options().emit_shaders(folder.path()).open()?.compile_all_kernels()?;
+    let sources = files(folder.path(), "wgsl");
+    for choice in device().kernels()? {
+        for other in choice.passed_over {
+            let is_emitted =
+                sources.iter().any(|path| path.file_name().unwrap().to_string_lossy().starts_with(other.kernel));
+            assert!(is_emitted, "{} was not emitted", other.kernel);
+        }
+    }
+
+    let mut has_validator = true;
+    for path in sources {
+        let text = std::fs::read_to_string(&path).unwrap();
+        let mut module = naga::front::wgsl::parse_str(&text).unwrap();
+        naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
+        let info = Validator::new(ValidationFlags::all(), Capabilities::FLOAT64).validate(&module).unwrap();
+
+        let (hlsl, entry) = (naga::back::hlsl::Options::default(), Default::default());
+        let written =
+            naga::back::hlsl::Writer::new(&mut String::new(), &hlsl, &entry).write(&module, &info, None).map(drop);
+        written.unwrap_or_else(|error| panic!("{} as HLSL: {error}", path.display()));
+        // Metal has no f64.
+        if !text.starts_with("enable wgpu_f64") {
+            let msl = naga::back::msl::Options { lang_version: (2, 1), ..Default::default() };
+            let written = naga::back::msl::write_string(&module, &info, &msl, &Default::default());
+            written.unwrap_or_else(|error| panic!("{} as MSL: {error}", path.display()));
+        }
+        has_validator &= spirv_tool("spirv-val", &["--target-env", "vulkan1.1"], &path.with_extension("spv")).is_some();
+    }
+    if !has_validator {
+        skip("spirv-val, which is not installed");
+    }
+    Ok(())
+}
