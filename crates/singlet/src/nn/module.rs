@@ -1,4 +1,6 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashSet;
 
@@ -73,6 +75,12 @@ pub trait Module {
         found.iter().zip(values).try_for_each(|(found, value)| found.variable.assign(&value))
     }
 
+    /// Puts every layer that has modes, such as dropout and batch norm, in training or in evaluation. Layers start in
+    /// training, and a clone shares its original's mode.
+    fn set_training(&self, is_training: bool) {
+        Visitor::of(self).modes.iter().for_each(|mode| mode.is_evaluating.store(!is_training, Ordering::Relaxed));
+    }
+
     /// Converts the floating-point parameters to `dtype`. Do it before making an optimizer.
     fn cast_parameters(&self, dtype: DType) -> Result<()> {
         if !dtype.is_float() {
@@ -89,6 +97,18 @@ pub trait Module {
     }
 }
 
+/// Whether a layer is training. [`Module::set_training`] reaches it through the [`Visitor`].
+#[derive(Clone, Debug, Default)]
+pub(super) struct Mode {
+    is_evaluating: Arc<AtomicBool>,
+}
+
+impl Mode {
+    pub fn is_training(&self) -> bool {
+        !self.is_evaluating.load(Ordering::Relaxed)
+    }
+}
+
 /// Collects the variables of a [`Module`].
 #[derive(Debug)]
 pub struct Visitor {
@@ -97,6 +117,7 @@ pub struct Visitor {
     seen: FxHashSet<u64>,
     /// The later names of tied variables.
     aliases: Vec<String>,
+    modes: Vec<Mode>,
 }
 
 #[derive(Debug)]
@@ -108,8 +129,13 @@ struct Found {
 
 impl Visitor {
     fn of(module: &(impl Module + ?Sized)) -> Self {
-        let mut visitor =
-            Self { prefix: String::new(), found: Vec::new(), seen: FxHashSet::default(), aliases: Vec::new() };
+        let mut visitor = Self {
+            prefix: String::new(),
+            found: Vec::new(),
+            seen: FxHashSet::default(),
+            aliases: Vec::new(),
+            modes: Vec::new(),
+        };
         module.visit(&mut visitor);
         visitor
     }
@@ -130,6 +156,10 @@ impl Visitor {
         self.prefix.extend([name, "."]);
         child.visit(self);
         self.prefix.truncate(outer);
+    }
+
+    pub(super) fn mode(&mut self, mode: &Mode) {
+        self.modes.push(mode.clone());
     }
 
     fn add(&mut self, name: &str, variable: &Variable, is_parameter: bool) {

@@ -1,4 +1,4 @@
-use super::{Module, Visitor};
+use super::{Module, Visitor, require};
 use crate::{DType, Device, Result, Tensor, Variable};
 
 /// Layer normalisation over the last axis.
@@ -19,7 +19,18 @@ pub struct RmsNorm {
     eps: f64,
 }
 
-fn filled(width: usize, value: f64, device: &Device) -> Result<Variable> {
+/// Normalisation of each sample of `[batch, channels, ..]` over blocks of consecutive channels.
+#[derive(Clone, Debug)]
+pub struct GroupNorm {
+    /// `[channels]`, starting at 1.
+    pub weight: Variable,
+    /// `[channels]`, starting at 0.
+    pub bias: Variable,
+    groups: usize,
+    eps: f64,
+}
+
+pub(super) fn filled(width: usize, value: f64, device: &Device) -> Result<Variable> {
     Ok(Variable::new(Tensor::full(&[width], value, DType::F32, device)?.contiguous()))
 }
 
@@ -69,5 +80,27 @@ impl RmsNorm {
 impl Module for RmsNorm {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("weight", &self.weight);
+    }
+}
+
+impl GroupNorm {
+    /// A layer that adds `eps` to the variance of each of `groups` blocks. PyTorch's default is 1e-5.
+    pub fn new(groups: usize, channels: usize, eps: f64, device: &Device) -> Result<Self> {
+        require("GroupNorm", groups > 0 && channels.is_multiple_of(groups), || {
+            format!("{channels} channels do not split into {groups} groups")
+        })?;
+        Ok(Self { weight: filled(channels, 1.0, device)?, bias: filled(channels, 0.0, device)?, groups, eps })
+    }
+
+    /// See [`Tensor::group_norm`].
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.group_norm(self.groups, Some(&self.weight.value()), Some(&self.bias.value()), self.eps)
+    }
+}
+
+impl Module for GroupNorm {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.parameter("weight", &self.weight);
+        visitor.parameter("bias", &self.bias);
     }
 }

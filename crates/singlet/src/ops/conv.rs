@@ -18,7 +18,7 @@ pub struct ConvOptions<const N: usize> {
     stride: [usize; N],
     padding: [usize; N],
     dilation: [usize; N],
-    groups: usize,
+    pub(crate) groups: usize,
 }
 
 impl<const N: usize> Default for ConvOptions<N> {

@@ -71,7 +71,7 @@ impl Tensor {
         let (layer, state) = Layer::new(OP, self, weights, options.state.as_ref())?;
         let width = state.hidden.shape()[1];
         Tensor::checked_len(OP, &[steps + 2, batch, 4, width])?;
-        let is_running = options.lengths.map(|lengths| self.steps_within(&lengths)).transpose()?;
+        let is_running = options.lengths.map(|lengths| self.steps_within(OP, &lengths)).transpose()?;
         if steps == 0 {
             return Ok((layer.rounded(&self.zeros_shaped(&[0, batch, width])), layer.finished(&state)));
         }
@@ -118,14 +118,14 @@ impl Tensor {
     }
 
     /// `[steps, batch, 1]` truth values: whether each row of this sequence has each step.
-    fn steps_within(&self, lengths: &Tensor) -> Result<Tensor> {
+    pub(crate) fn steps_within(&self, op: &'static str, lengths: &Tensor) -> Result<Tensor> {
         let (steps, batch) = (self.shape()[0], self.shape()[1]);
-        Tensor::require_same_device("lstm", &[self, lengths])?;
+        Tensor::require_same_device(op, &[self, lengths])?;
         if lengths.shape() != [batch] || lengths.dtype() != DType::I32 {
-            return Err(Tensor::refuse("lstm", &[self, lengths], "the lengths are one integer for each row"));
+            return Err(Tensor::refuse(op, &[self, lengths], "the lengths are one integer for each row"));
         }
         let lengths = lengths.reshaped(&[1, batch, 1]);
-        let error = crate::Error::Value { op: "lstm", reason: format!("a length is not from 0 to {steps}") };
+        let error = crate::Error::Value { op, reason: format!("a length is not from 0 to {steps}") };
         self.positions(0)?.lt(&lengths)?.failing_if(&lengths.lt(0)?.logical_or(lengths.gt(steps as i32)?)?, error)
     }
 
