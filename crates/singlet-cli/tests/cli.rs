@@ -251,7 +251,7 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn bench_runs_each_problem_in_each_mode() {
     let sandbox = Sandbox::new();
-    for problem in ["matmul", "gelu", "mlp"] {
+    for problem in ["matmul", "gelu", "tiny-mlp", "mlp", "lstm"] {
         let bench = |mode: &str| {
             sandbox.json(&format!("bench --problem {problem} --mode {mode} --batch_size=4 --problem_size=7 --tensor_layout=nhwc --seconds 0"))
         };

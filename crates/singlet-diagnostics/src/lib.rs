@@ -15,6 +15,9 @@ pub enum Error {
     /// The device computed a wrong answer.
     #[error("{0}")]
     WrongResult(String),
+    /// A model could not be built.
+    #[error(transparent)]
+    Model(#[from] singlet_models::Error),
     /// The computation failed.
     #[error(transparent)]
     Compute(#[from] singlet::Error),

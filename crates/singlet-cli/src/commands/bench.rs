@@ -5,7 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use singlet::DeviceOptions;
-use singlet_diagnostics::bench::{self, Measurement, Mode, PROBLEMS, Problem, Request};
+use singlet_diagnostics::bench::{self, Layout, Measurement, Mode, PROBLEMS, Problem, Request};
 
 use crate::options::{self, Precision, positive};
 use crate::terminal::{self, print_field};
@@ -26,7 +26,7 @@ pub struct Flags {
     problem_size: Option<usize>,
     /// The order of an image's axes in memory
     #[arg(long, alias = "tensor-layout", default_value = "nchw", ignore_case = true)]
-    layout: Layout,
+    layout: LayoutName,
     /// The type of the inputs and parameters
     #[arg(long, default_value = "f32")]
     precision: Precision,
@@ -44,9 +44,8 @@ enum ModeName {
     Inference,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-enum Layout {
+#[derive(Clone, Copy, ValueEnum)]
+enum LayoutName {
     Nchw,
     Nhwc,
 }
@@ -54,7 +53,6 @@ enum Layout {
 #[derive(Serialize)]
 struct Output {
     precision: Precision,
-    layout: Layout,
     #[serde(flatten)]
     measurement: Measurement,
 }
@@ -65,24 +63,32 @@ fn problem() -> impl TypedValueParser<Value = &'static Problem> {
 }
 
 pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
-    let Flags { problem, batch_size, problem_size, layout, precision, seconds, .. } = flags;
+    let Flags { problem, batch_size, problem_size, precision, seconds, .. } = flags;
     let mode = flags.mode.map(|mode| match mode {
         ModeName::Training => Mode::Training,
         ModeName::Inference => Mode::Inference,
     });
-    if layout == Layout::Nhwc {
-        terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
-    }
+    let layout = match flags.layout {
+        LayoutName::Nchw => Layout::Nchw,
+        LayoutName::Nhwc => Layout::Nhwc,
+    };
     let device = options::open(options.clone())?;
     // No spinner: its thread would take time from the work.
-    let measurement = bench::run(&Request { problem, mode, batch_size, problem_size, seconds }, &device, options)?;
-    if flags.json { terminal::print_json(&Output { precision, layout, measurement }) } else { print(&measurement) }
+    let request = Request { problem, mode, batch_size, problem_size, layout, seconds };
+    let measurement = bench::run(&request, &device, options)?;
+    if layout == Layout::Nhwc && !measurement.has_images {
+        terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
+    }
+    if flags.json { terminal::print_json(&Output { precision, measurement }) } else { print(&measurement) }
 }
 
 fn print(measured: &Measurement) -> Result<()> {
     let milliseconds = |seconds: f64| format!("{:.3} ms", 1e3 * seconds);
     let mode = if measured.mode == Mode::Training { "training" } else { "inference" };
     print_field("problem", format_args!("{}, {mode}, batch {}", measured.problem, measured.batch_size))?;
+    if measured.has_images {
+        print_field("layout", if measured.layout == Layout::Nchw { "nchw" } else { "nhwc" })?;
+    }
     print_field("first step", milliseconds(measured.first_step_s))?;
     print_field("median step", format_args!("{} over {} steps", milliseconds(measured.median_step_s), measured.steps))?;
     if let Some(epochs) = measured.epochs {

@@ -1,13 +1,16 @@
 //! Times standard problems by the method that the peers' programs follow, and counts what a step costs.
 
 mod method;
+mod networks;
+mod ops;
 mod problems;
+mod workload;
 
 use serde::Serialize;
 use singlet::{Device, DeviceOptions, Report, Tensor};
 
 pub use self::problems::{PROBLEMS, Problem};
-use self::problems::{Setting, Workload};
+use self::workload::{Setting, Workload};
 use crate::{Error, Result};
 
 /// How much of a problem one step runs.
@@ -18,6 +21,16 @@ pub enum Mode {
     Training,
     /// Forward alone.
     Inference,
+}
+
+/// The order of an image's axes in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layout {
+    /// Channels first.
+    Nchw,
+    /// Channels last.
+    Nhwc,
 }
 
 /// What to time, and for how long.
@@ -31,6 +44,8 @@ pub struct Request {
     pub batch_size: Option<usize>,
     /// Time whole epochs of this many samples, and not single steps.
     pub problem_size: Option<usize>,
+    /// How images lie in memory.
+    pub layout: Layout,
     /// How long to measure.
     pub seconds: f64,
 }
@@ -48,6 +63,13 @@ pub struct Measurement {
     pub mode: Mode,
     /// The samples in a step.
     pub batch_size: usize,
+    /// The layout that the input had. One that is no image is the same in both, and has the one that was asked for.
+    pub layout: Layout,
+    /// Whether the input was an image.
+    #[serde(skip)]
+    pub has_images: bool,
+    /// How many numbers the problem learns.
+    pub parameters: usize,
     /// The first step, with its compilation.
     pub first_step_s: f64,
     /// The median step after the warm-up.
@@ -122,7 +144,7 @@ impl<'a> Runner<'a> {
 
 /// Runs a benchmark on `device`. `options` are what it was opened with, and open a second one for the plain kernel.
 pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result<Measurement> {
-    let Request { problem, seconds, .. } = *request;
+    let Request { problem, layout, seconds, .. } = *request;
     let mode = request.mode.unwrap_or(problem.mode);
     let batch_size = request.batch_size.unwrap_or(problem.batch_size);
     if !(seconds.is_finite() && seconds >= 0.0) {
@@ -133,7 +155,9 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     }
     let steps_per_sample = request.problem_size.map_or(1, |size| size.div_ceil(batch_size));
 
-    let mut runner = Runner::new(problem, &Setting { device, mode, batch_size })?;
+    let setting = Setting { device, mode, batch_size, layout };
+    let mut runner = Runner::new(problem, &setting)?;
+    let (parameters, image_layout) = (runner.workload.parameters(), runner.workload.layout());
     let first_step_s = method::time(|| runner.step())?;
     method::warm_up(seconds / 5.0, || runner.step())?;
     let before = device.report();
@@ -147,7 +171,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
         Some(kernel) => {
             let device = options.only_kernel(kernel).open()?;
             let naive_median_step_s =
-                time_briefly(Runner::new(problem, &Setting { device: &device, mode, batch_size })?, seconds)?;
+                time_briefly(Runner::new(problem, &Setting { device: &device, ..setting })?, seconds)?;
             Some(Naive { naive_median_step_s, speedup_over_naive: naive_median_step_s / median_step_s })
         }
         None => None,
@@ -160,6 +184,9 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
         device: device.name().into(),
         mode,
         batch_size,
+        layout: image_layout.unwrap_or(layout),
+        has_images: image_layout.is_some(),
+        parameters,
         first_step_s,
         median_step_s,
         steps,

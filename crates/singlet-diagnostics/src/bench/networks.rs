@@ -1,0 +1,196 @@
+//! The problems that train a network, layer for layer as the peers' programs do.
+
+use singlet::nn::{Embedding, LayerNorm, Linear, Lstm, Module, MultiheadAttention, RecurrentOptions, Visitor};
+use singlet::optim::{Adam, AdamW, Optimizer, Sgd};
+use singlet::{AttentionOptions, Device, Reduction, Tensor, Variable, no_grad};
+use singlet_models::ResNet;
+
+use super::workload::{Setting, Workload, read_loss, submit};
+use super::{Layout, Mode};
+use crate::Result;
+
+const LEARNING_RATE: f64 = 1e-4;
+
+pub fn tiny_mlp(setting: &Setting) -> Result<Box<dyn Workload>> {
+    let layers = vec![Linear::new(1, 200, setting.device)?, Linear::new(200, 1, setting.device)?];
+    let lesson = Lesson { inputs: setting.batch(&[1])?, targets: setting.batch(&[1])?, loss: squared_error };
+    lesson.teach(layers, adam, setting, |layers, x| layers[1].forward(&layers[0].forward(x)?.tanh()?)?.tanh())
+}
+
+pub fn mlp(setting: &Setting) -> Result<Box<dyn Workload>> {
+    let linear = |inputs, outputs| Linear::new(inputs, outputs, setting.device);
+    let layers = vec![linear(784, 1024)?, linear(1024, 1024)?, linear(1024, 10)?];
+    let lesson = Lesson { inputs: setting.batch(&[784])?, targets: setting.labels(&[], 10)?, loss: cross_entropy };
+    lesson.teach(layers, adamw, setting, |layers, x| {
+        layers[2].forward(&layers[1].forward(&layers[0].forward(x)?.relu()?)?.relu()?)
+    })
+}
+
+pub fn transformer(setting: &Setting) -> Result<Box<dyn Workload>> {
+    let tokens = || setting.labels(&[128], 4096);
+    let lesson = Lesson { inputs: tokens()?, targets: tokens()?, loss: cross_entropy };
+    lesson.teach(Transformer::new(4096, 256, setting.device)?, adamw, setting, Transformer::forward)
+}
+
+pub fn lstm(setting: &Setting) -> Result<Box<dyn Workload>> {
+    let tagger = Tagger {
+        lstm: Lstm::new(300, 100, RecurrentOptions::new().batch_first(true), setting.device)?,
+        head: Linear::new(100, 64, setting.device)?,
+    };
+    let lesson =
+        Lesson { inputs: setting.batch(&[32, 300])?, targets: setting.labels(&[32], 64)?, loss: cross_entropy };
+    lesson.teach(tagger, adam, setting, |tagger, x| tagger.head.forward(&tagger.lstm.forward(x, None, None)?.0))
+}
+
+pub fn resnet50(setting: &Setting) -> Result<Box<dyn Workload>> {
+    let lesson =
+        Lesson { inputs: setting.images([3, 224, 224])?, targets: setting.labels(&[], 1000)?, loss: cross_entropy };
+    lesson.teach(ResNet::resnet50(1000, setting.device)?, sgd, setting, ResNet::forward)
+}
+
+fn adam(parameters: Vec<Variable>) -> Box<dyn Optimizer> {
+    Box::new(Adam::new(parameters).learning_rate(LEARNING_RATE))
+}
+
+fn adamw(parameters: Vec<Variable>) -> Box<dyn Optimizer> {
+    Box::new(AdamW::new(parameters).learning_rate(LEARNING_RATE).weight_decay(0.01))
+}
+
+fn sgd(parameters: Vec<Variable>) -> Box<dyn Optimizer> {
+    Box::new(Sgd::new(parameters).learning_rate(LEARNING_RATE).momentum(0.9))
+}
+
+fn squared_error(outputs: &Tensor, targets: &Tensor) -> singlet::Result<Tensor> {
+    outputs.mse_loss(targets, Reduction::Mean)
+}
+
+/// The mean over all positions.
+fn cross_entropy(logits: &Tensor, labels: &Tensor) -> singlet::Result<Tensor> {
+    logits.flatten(0, -2)?.cross_entropy(&labels.flatten(0, -1)?)
+}
+
+/// The one batch that every step learns from.
+struct Lesson {
+    inputs: Tensor,
+    targets: Tensor,
+    loss: fn(&Tensor, &Tensor) -> singlet::Result<Tensor>,
+}
+
+/// A network at its lesson: in training, a step is a whole update.
+struct Network<M> {
+    model: M,
+    forward: fn(&M, &Tensor) -> singlet::Result<Tensor>,
+    lesson: Lesson,
+    optimizer: Option<Box<dyn Optimizer>>,
+}
+
+impl Lesson {
+    fn teach<M: Module + 'static>(
+        self,
+        model: M,
+        optimizer: fn(Vec<Variable>) -> Box<dyn Optimizer>,
+        setting: &Setting,
+        forward: fn(&M, &Tensor) -> singlet::Result<Tensor>,
+    ) -> Result<Box<dyn Workload>> {
+        let is_training = setting.mode == Mode::Training;
+        model.set_training(is_training);
+        let optimizer = is_training.then(|| optimizer(model.parameters()));
+        Ok(Box::new(Network { model, forward, lesson: self, optimizer }))
+    }
+}
+
+impl<M: Module> Workload for Network<M> {
+    fn step(&mut self) -> Result<Vec<Tensor>> {
+        let Lesson { inputs, targets, loss } = &self.lesson;
+        let forward = || (self.forward)(&self.model, inputs);
+        let Some(optimizer) = &mut self.optimizer else { return submit(vec![no_grad(forward)?]) };
+        let loss = loss(&forward()?, targets)?;
+        optimizer.step(&loss.backward()?)?;
+        read_loss(&loss)?;
+        Ok(Vec::new())
+    }
+
+    fn parameters(&self) -> usize {
+        self.model.parameters().iter().map(|parameter| parameter.value().len()).sum()
+    }
+
+    fn layout(&self) -> Option<Layout> {
+        let inputs = &self.lesson.inputs;
+        (inputs.rank() == 4).then(|| if inputs.is_channels_last() { Layout::Nhwc } else { Layout::Nchw })
+    }
+}
+
+/// Four pre-norm layers, with no positions, mask or final norm.
+struct Transformer {
+    embedding: Embedding,
+    layers: Vec<Layer>,
+    head: Linear,
+}
+
+struct Layer {
+    attention_norm: LayerNorm,
+    attention: MultiheadAttention,
+    feed_forward_norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+}
+
+/// Labels each step of a sequence.
+struct Tagger {
+    lstm: Lstm,
+    head: Linear,
+}
+
+impl Transformer {
+    fn new(vocabulary: usize, width: usize, device: &Device) -> Result<Self> {
+        let layer = |_| {
+            Ok(Layer {
+                attention_norm: LayerNorm::new(width, 1e-5, device)?,
+                attention: MultiheadAttention::new(width, 4, device)?,
+                feed_forward_norm: LayerNorm::new(width, 1e-5, device)?,
+                up: Linear::new(width, 4 * width, device)?,
+                down: Linear::new(4 * width, width, device)?,
+            })
+        };
+        Ok(Self {
+            embedding: Embedding::new(vocabulary, width, device)?,
+            layers: (0..4).map(layer).collect::<Result<_>>()?,
+            head: Linear::new(width, vocabulary, device)?,
+        })
+    }
+
+    fn forward(&self, tokens: &Tensor) -> singlet::Result<Tensor> {
+        let mut x = self.embedding.forward(tokens)?;
+        for layer in &self.layers {
+            let normed = layer.attention_norm.forward(&x)?;
+            x = x.add(layer.attention.forward(&normed, &normed, &normed, AttentionOptions::new())?)?;
+            x = x.add(layer.down.forward(&layer.up.forward(&layer.feed_forward_norm.forward(&x)?)?.gelu()?)?)?;
+        }
+        self.head.forward(&x)
+    }
+}
+
+impl Module for Transformer {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.module("embedding", &self.embedding);
+        visitor.module("layers", &self.layers);
+        visitor.module("head", &self.head);
+    }
+}
+
+impl Module for Layer {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.module("attention_norm", &self.attention_norm);
+        visitor.module("attention", &self.attention);
+        visitor.module("feed_forward_norm", &self.feed_forward_norm);
+        visitor.module("up", &self.up);
+        visitor.module("down", &self.down);
+    }
+}
+
+impl Module for Tagger {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.module("lstm", &self.lstm);
+        visitor.module("head", &self.head);
+    }
+}
