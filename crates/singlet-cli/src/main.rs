@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{bench, eval, kernels, predict, probe, train};
+use crate::commands::{bench, check, eval, kernels, predict, probe, train};
 use crate::options::DeviceFlags;
 use crate::terminal::{BadInput, ClosedPipe};
 
@@ -29,6 +29,8 @@ enum Command {
     Probe(probe::Flags),
     /// Show which kernel runs each op on the device
     Kernels(kernels::Flags),
+    /// Test that the device computes every op and gradient correctly
+    Check(check::Flags),
     /// Train a model; with no flags, a small transformer on an embedded sample
     Train(Box<train::Flags>),
     /// Measure a model's loss and metrics on a data file
@@ -60,6 +62,7 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
         Command::Probe(flags) => probe::run(flags, device),
         Command::Kernels(flags) => kernels::run(flags, device, emits_shaders),
+        Command::Check(flags) => check::run(flags, device),
         Command::Train(flags) => train::run(*flags, device),
         Command::Eval(flags) => eval::run(flags, device),
         Command::Predict(flags) => predict::run(flags, device),

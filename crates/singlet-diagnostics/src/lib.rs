@@ -1,6 +1,7 @@
 //! Internal to Singlet: the work behind the `singlet` command's diagnostics. Any release may change this API.
 
 pub mod bench;
+pub mod check;
 pub mod probe;
 
 /// The result of a diagnostic.
