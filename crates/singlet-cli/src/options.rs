@@ -65,16 +65,23 @@ pub struct ColumnFlags {
     /// The column of targets, by name or by number from 1 [default: target, or 2 without a header]
     #[arg(long, value_name = "COLUMN")]
     target_column: Option<Column>,
+    /// The column of second texts, for a model that compares two [default: none]
+    #[arg(long, value_name = "COLUMN")]
+    pair_column: Option<Column>,
+    /// The column of features, for the pointer-generator [default: features, or 3 without a header, if it is there]
+    #[arg(long, value_name = "COLUMN")]
+    features_column: Option<Column>,
 }
 
 impl ColumnFlags {
     pub fn any(&self) -> bool {
-        self.text_column.is_some() || self.target_column.is_some()
+        self.columns() != Columns::default()
     }
 
     pub fn columns(&self) -> Columns {
         let mut columns = Columns::default();
         (columns.text, columns.target) = (self.text_column.clone(), self.target_column.clone());
+        (columns.pair, columns.features) = (self.pair_column.clone(), self.features_column.clone());
         columns
     }
 }

@@ -1,5 +1,8 @@
 //! The `singlet` command as a user meets it, on a machine with no adapter and no network.
 
+#[path = "cli/hub.rs"]
+mod hub;
+
 use std::fs;
 use std::process::Stdio;
 
@@ -159,13 +162,24 @@ fn predict_gives_one_line_for_each_text_from_any_source() {
 }
 
 #[test]
+fn a_prediction_with_a_line_break_stays_on_one_line() {
+    let sandbox = Sandbox::new();
+    sandbox.write("lines.csv", ANIMALS.replace("cat", "\"big\r\ncat\"").replace("dog", "a\tdog\u{2028}too"));
+    sandbox.run("train --data lines.csv --steps 20 --out model").success();
+    sandbox.run("predict --model model barks purrs").success().stdout("a dog too\nbig cat\n");
+}
+
+#[test]
 fn what_is_lost_is_counted_in_a_warning() {
     let sandbox = Sandbox::new();
-    sandbox.write("other.csv", "text,target\nit purrs,cat\n,cat\nit moos,cow\n");
+    sandbox.write("other.csv", "text,target\nit purrs,cat\n,cat\nit moos,cow\nit naps,Cat\n");
     let warnings = stderr(&sandbox.run("train --data animals.csv --eval other.csv --steps 1 --max-length 2").success());
-    for warning in
-        ["2 of 4 training texts were truncated to 2 tokens", "empty text or target: line 3", "not know: `cow`"]
-    {
+    for warning in [
+        "2 of 4 training texts were truncated to 2 tokens",
+        "empty text or target: line 3",
+        "not know: `Cat`, `cow`",
+        "`Cat` and `cat` differ only in case",
+    ] {
         assert!(warnings.contains(warning), "{warnings}");
     }
 }

@@ -38,6 +38,8 @@ mod metrics;
 mod model;
 mod resnet;
 mod t5;
+#[cfg(test)]
+mod testing;
 mod tokenizer;
 mod train;
 

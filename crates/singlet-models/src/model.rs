@@ -10,7 +10,7 @@ use singlet::{Device, Variable, no_grad};
 
 use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens, target_count};
 use crate::classifier::{self, Classifier, ClassifierSize};
-use crate::data::Example;
+use crate::data::{Example, Labels};
 use crate::error::{Error, Result, list, quoted, require};
 use crate::files::{CONFIG, Destination, Source};
 use crate::generate::Search;
@@ -148,6 +148,10 @@ impl Model {
     /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.
     pub(crate) fn encode(&self, examples: &[Example], role: &str) -> Result<Vec<Encoded>> {
         require(!examples.is_empty(), format!("there are no {role} examples"))?;
+        let labels = Labels::of(examples);
+        if self.task() == Task::Classify || labels.recur() {
+            labels.warn_of_twins();
+        }
         let mut encoded = Vec::with_capacity(examples.len());
         let mut unknown = Vec::new();
         for (number, example) in (1..).zip(examples) {

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::files::{Source, Staging};
+use crate::files::{Source, Staging, parse_tokenizer, use_tokenizer};
 
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const MAX_TOKENIZER_BYTES: u64 = 256 << 20;
 
 /// What loses the space before it under `clean_up_tokenization_spaces`.
 const CLITICS: [&str; 10] = [".", "?", "!", ",", "' ", "n't", "'m", "'s", "'ve", "'re"];
@@ -24,10 +25,8 @@ pub(crate) struct Tokenizer {
 impl Tokenizer {
     /// Loads the tokenizer of a model that has `vocabulary_size` embeddings.
     pub fn load(source: &Source, vocabulary_size: usize) -> Result<Self> {
-        let path = source.get(TOKENIZER)?;
-        let definition = std::fs::read(&path).map_err(|error| Error::model_file(&path, error))?;
-        let mut inner =
-            tokenizers::Tokenizer::from_bytes(&definition).map_err(|error| Error::model_file(&path, error))?;
+        let (path, definition) = source.read(TOKENIZER, MAX_TOKENIZER_BYTES)?;
+        let mut inner = parse_tokenizer(&path, &definition)?;
         // The file can carry its own padding and truncation, which would overrule the model's.
         inner.with_padding(None).with_truncation(None).map_err(|error| Error::model_file(&path, error))?;
 
@@ -41,14 +40,14 @@ impl Tokenizer {
 
     /// The ids of `text`, without special tokens around them.
     pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
-        let encoding = self.inner.encode_fast(text, false).map_err(|error| Error::model_file(&self.path, error))?;
+        let encoding = use_tokenizer(&self.path, || self.inner.encode_fast(text, false))?;
         Ok(encoding.get_ids().iter().map(|&id| id as i32).collect())
     }
 
     /// The text of `ids`, without special tokens.
     pub fn decode(&self, ids: &[i32]) -> Result<String> {
         let ids: Vec<u32> = ids.iter().map(|&id| id as u32).collect();
-        let text = self.inner.decode(&ids, true).map_err(|error| Error::model_file(&self.path, error))?;
+        let text = use_tokenizer(&self.path, || self.inner.decode(&ids, true))?;
         if self.config.as_ref().is_some_and(|config| config["clean_up_tokenization_spaces"] == true) {
             return Ok(CLITICS
                 .iter()

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use safetensors::Dtype;
@@ -13,8 +14,10 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::{DType, Device, Error, Result, Tensor};
 
-/// The format's own limit on the header.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// Room for over 100,000 tensors. A header takes many times its size to parse.
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+
+const METADATA: &str = "__metadata__";
 
 /// An open file, whose header has been checked against its length. Tensors are read one at a time.
 #[derive(Debug)]
@@ -26,21 +29,30 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Opens the file at `path`.
+    /// Opens the file at `path`, whose header can be up to 16 MiB long.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let broken = |reason: &dyn Display| file_error(path, format!("not a whole safetensors file: {reason}"));
+        // Opening a pipe would wait for a writer.
+        if !path.metadata().map_err(|error| file_error(path, error))?.is_file() {
+            return Err(file_error(path, "it is not a regular file"));
+        }
         let mut file = File::open(path).map_err(|error| file_error(path, error))?;
         let length = file.metadata().map_err(|error| file_error(path, error))?.len();
         let mut prefix = [0; 8];
-        file.read_exact(&mut prefix).map_err(|error| broken(&error))?;
+        file.read_exact(&mut prefix).map_err(|_| broken(&format!("it has only {length} bytes")))?;
+        if prefix == *b"version " {
+            return Err(file_error(path, "it is a Git LFS pointer, and not the tensors\nhelp: run `git lfs pull`"));
+        }
         let header_bytes = u64::from_le_bytes(prefix);
-        if header_bytes > MAX_HEADER_BYTES.min(length.saturating_sub(8)) {
+        if header_bytes > length.saturating_sub(8) {
             return Err(broken(&format!("it declares a header of {header_bytes} bytes, and has {length} in all")));
         }
+        check_header_size(path, header_bytes)?;
         let mut header = vec![0; header_bytes as usize];
         file.read_exact(&mut header).map_err(|error| broken(&error))?;
-        let header: Metadata = serde_json::from_slice(&header).map_err(|error| broken(&error))?;
+        let header: Metadata =
+            serde_json::from_slice(&header).map_err(|error| broken(&format!("in its header, {error}")))?;
         let (declared, present) = (header.data_len() as u64, length - 8 - header_bytes);
         if declared != present {
             return Err(broken(&format!("it declares {declared} bytes of tensors, and has {present}")));
@@ -69,26 +81,32 @@ impl Reader {
         let TensorInfo { dtype, shape, data_offsets: (start, end) } =
             self.header.info(name).ok_or_else(|| refuse(&"there is none"))?;
         Tensor::checked_len("read", shape).map_err(|error| refuse(&error))?;
-        let mut bytes = vec![0; end - start];
+        let mut bytes = Vec::new();
+        bytes
+            .try_reserve_exact(end - start)
+            .map_err(|_| refuse(&format!("{} bytes do not fit in memory", end - start)))?;
         let mut file = self.file.lock();
         file.seek(SeekFrom::Start(self.data_start + *start as u64))
-            .and_then(|_| file.read_exact(&mut bytes))
+            .and_then(|_| Read::by_ref(&mut *file).take((end - start) as u64).read_to_end(&mut bytes))
             .map_err(|error| refuse(&error))?;
+        if bytes.len() < end - start {
+            return Err(refuse(&"the file has become shorter since it was opened"));
+        }
 
-        let integers = |widen: fn(&[u8]) -> i64| {
-            let values: Vec<i64> = bytes.chunks_exact(dtype.bitsize() / 8).map(widen).collect();
-            match values.iter().find(|&&value| i32::try_from(value).is_err()) {
-                Some(value) => Err(refuse(&format!("{value} does not fit in 32 bits"))),
-                None => Tensor::from_slice(&values, shape, device),
-            }
+        let integers = |widen: fn(&[u8]) -> i128| {
+            let narrow = |value| i32::try_from(value).map_err(|_| refuse(&format!("{value} does not fit in 32 bits")));
+            let values = bytes.chunks_exact(dtype.bitsize() / 8).map(widen).map(narrow);
+            Tensor::from_slice(&values.collect::<Result<Vec<_>>>()?, shape, device)
         };
         match dtype {
             Dtype::BOOL => Tensor::from_slice(&bytes.iter().map(|&byte| byte != 0).collect::<Vec<_>>(), shape, device),
             Dtype::U8 => integers(|element| element[0].into()),
             Dtype::I8 => integers(|element| element[0].cast_signed().into()),
+            Dtype::U16 => integers(|element| bytemuck::pod_read_unaligned::<u16>(element).into()),
             Dtype::I16 => integers(|element| bytemuck::pod_read_unaligned::<i16>(element).into()),
             Dtype::U32 => integers(|element| bytemuck::pod_read_unaligned::<u32>(element).into()),
-            Dtype::I64 => integers(bytemuck::pod_read_unaligned),
+            Dtype::U64 => integers(|element| bytemuck::pod_read_unaligned::<u64>(element).into()),
+            Dtype::I64 => integers(|element| bytemuck::pod_read_unaligned::<i64>(element).into()),
             _ => match DType::ALL.iter().find(|&&known| stored_as(known) == *dtype) {
                 Some(&known) => Tensor::from_bytes(&bytes, known, shape, device),
                 None => Err(refuse(&format!("Singlet has no dtype for {dtype:?}"))),
@@ -125,12 +143,16 @@ pub fn save_with_metadata(
     if let Some([(name, _), _]) = tensors.array_windows().find(|[a, b]| a.0 == b.0) {
         return Err(file_error(path, format!("two tensors are named `{name}`")));
     }
+    if tensors.iter().any(|(name, _)| name == METADATA) {
+        return Err(file_error(path, format!("the format keeps the name `{METADATA}` for itself")));
+    }
     // The widest first, so that every tensor is aligned for readers that map the file.
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(stored_as(tensor.dtype()).bitsize()));
     let header = header(&tensors, metadata.into_iter().collect());
+    check_header_size(path, header.len() as u64)?;
 
     let failed = |error: std::io::Error| file_error(path, format!("cannot be written: {error}"));
-    let partial = Partial(path.with_added_extension(format!("{}.partial", std::process::id())));
+    let partial = Partial::beside(path);
     let mut file = BufWriter::new(File::create(&partial.0).map_err(failed)?);
     file.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| file.write_all(&header)).map_err(failed)?;
     for (_, tensor) in &tensors {
@@ -149,7 +171,7 @@ pub fn save_with_metadata(
 
 /// The header's JSON, with its keys in a fixed order so that the same tensors give the same file.
 fn header(tensors: &[(String, Tensor)], metadata: BTreeMap<String, String>) -> Vec<u8> {
-    let mut entries = serde_json::Map::from_iter([("__metadata__".into(), serde_json::json!(metadata))]);
+    let mut entries = serde_json::Map::from_iter([(METADATA.into(), serde_json::json!(metadata))]);
     let mut end = 0;
     for (name, tensor) in tensors {
         let (dtype, start) = (stored_as(tensor.dtype()), end);
@@ -164,8 +186,26 @@ fn header(tensors: &[(String, Tensor)], metadata: BTreeMap<String, String>) -> V
     header
 }
 
+fn check_header_size(path: &Path, bytes: u64) -> Result<()> {
+    if bytes > MAX_HEADER_BYTES {
+        return Err(file_error(
+            path,
+            format!("its header has {bytes} bytes, and the limit is {} MiB", MAX_HEADER_BYTES >> 20),
+        ));
+    }
+    Ok(())
+}
+
 /// A file in the making, which is removed unless it has been renamed.
 struct Partial(PathBuf);
+
+impl Partial {
+    fn beside(path: &Path) -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        Self(path.with_added_extension(format!("{}-{number}.partial", std::process::id())))
+    }
+}
 
 impl Drop for Partial {
     fn drop(&mut self) {

@@ -13,7 +13,7 @@ use self::network::Network;
 use self::vocabulary::{UNKNOWN, Vocabulary};
 use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
 use crate::data::Example;
-use crate::error::{Result, quoted, require};
+use crate::error::{Result, require};
 use crate::files::{CONFIG, Source, Staging, Weights};
 use crate::generate::{Search, read_scores};
 use crate::train::Recipe;
@@ -84,8 +84,12 @@ impl Classifier {
     pub fn load(source: &Source, device: &Device) -> Result<Self> {
         let config: Config = source.json(CONFIG)?;
         config.size.check().map_err(|error| source.error(format!("in {CONFIG}, {error}")))?;
+        if config.labels.len() < 2 || BTreeSet::from_iter(&config.labels).len() < config.labels.len() {
+            return Err(source.error(format!("in {CONFIG}, `labels` must be at least 2 and all different")));
+        }
         let vocabulary: Vocabulary = source.json(VOCABULARY)?;
         let weights = Weights::open(source, device)?;
+        Network::check_sizes(&weights, config.size, vocabulary.len(), config.labels.len())?;
         let network = Network::new(config.size, vocabulary.len(), config.labels.len(), device)?;
         // The random weights are only recorded so far, and are replaced before they are ever drawn.
         for (name, variable) in network.named_parameters() {
@@ -149,16 +153,6 @@ impl Architecture for Classifier {
 }
 
 fn warn_of_doubtful_labels(labels: &BTreeSet<&str>, rows: usize) {
-    let mut spellings = HashMap::new();
-    for label in labels {
-        if let Some(twin) = spellings.insert(label.to_lowercase().replace(char::is_whitespace, ""), label) {
-            tracing::warn!(
-                "{} and {} differ only in case or spaces, and count as two labels",
-                quoted(twin),
-                quoted(label)
-            );
-        }
-    }
     if labels.len() >= 20 && labels.len() * 2 > rows {
         tracing::warn!(
             "{rows} rows have {} different targets, and each is taken as a label; to generate text, use a T5 model",

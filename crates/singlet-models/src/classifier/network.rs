@@ -7,6 +7,7 @@ use super::ClassifierSize;
 use super::vocabulary::UNKNOWN;
 use crate::batch::{key_mask, padded};
 use crate::error::Result;
+use crate::files::Weights;
 
 /// Adam moves each weight by about the learning rate a step, and a word is seen in few steps. So embeddings are stored
 /// small and multiplied up, which lets them learn as fast as the layers, and leaves words never seen close to zero.
@@ -41,6 +42,21 @@ impl Network {
             norm: LayerNorm::new(width, NORM_EPSILON, device)?,
             head: Linear::new(width, classes, device)?,
         })
+    }
+
+    /// Checks sizes that a config declares against the `weights`, before anything of those sizes is made.
+    pub fn check_sizes(weights: &Weights, size: ClassifierSize, words: usize, classes: usize) -> Result<()> {
+        let (width, layers) = (size.embedding_size, size.layers);
+        weights.check("embedding.weight", &[words, width])?;
+        weights.check("head.weight", &[classes, width])?;
+        for layer in 0..layers {
+            weights.check(&format!("layers.{layer}.query_key_value.weight"), &[3 * width, width])?;
+            weights.check(&format!("layers.{layer}.up.weight"), &[size.hidden_size, width])?;
+        }
+        if weights.contains(&format!("layers.{layers}.up.weight")) {
+            return Err(weights.error(format!("there are more layers than the {layers} in the config")));
+        }
+        Ok(())
     }
 
     /// The logits of each text: `[texts, classes]`.

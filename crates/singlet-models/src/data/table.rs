@@ -1,124 +1,113 @@
-//! CSV and TSV: the delimiter, quotes, and the cells of each row.
+//! CSV and TSV: the delimiter, the columns, and the rows that do not fit them.
 
-use std::path::Path;
+use super::fields::{self, Field, Parts};
+use super::findings::Findings;
+use super::lines::Line;
+use super::rows::{Dialect, Row};
+use super::{Fault, header};
+use crate::error::list;
 
-use super::encoding::line_after;
-use super::header::{self, Layout};
-use super::{Fault, Field, Row};
+const DELIMITERS: [char; 4] = [',', '\t', ';', '|'];
 
-const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
+/// Reads the `opening` lines and then the `rest`. The `usual` dialect is the one that the file's name suggests.
+pub(super) fn read(
+    opening: Vec<Line>,
+    rest: impl Iterator<Item = Result<Line, Fault>>,
+    usual: Dialect,
+    fields: &Parts<Field>,
+    findings: &mut Findings,
+) -> Result<(), Fault> {
+    let dialect = find_dialect(&opening, usual, fields);
+    let header = header::find(&sample(&opening, dialect), fields, dialect.delimiter);
+    let mut rows = dialect.rows(opening.into_iter().map(Ok).chain(rest));
+    let titles = rows.by_ref().take(header.unwrap_or(0)).collect::<Result<Vec<_>, _>>()?;
+    let Some(first) = rows.next().transpose()? else { return Ok(()) };
+    findings.titles.extend(titles.iter().map(|row| row.line));
 
-/// How many rows are searched for the header, which a title may stand above.
-pub(super) const OPENING_ROWS: usize = 20;
-
-/// Reads a delimited file. `usual` is the delimiter that its name suggests.
-pub(super) fn read(path: &Path, contents: &str, usual: u8, fields: &[Field]) -> Result<Vec<Row>, Fault> {
-    let delimiter = find_delimiter(contents, usual, fields);
-    let quoting = match check_quotes(contents, delimiter) {
-        Ok(()) => true,
-        // Spreadsheets quote the cells of a TSV file, but most programs write quotes as ordinary characters.
-        Err(_) if delimiter == b'\t' => false,
-        Err(fault) => return Err(fault),
+    let columns = match header {
+        Some(_) => fields::by_name(fields, &first.cells),
+        None => fields::by_position(fields, first.cells.len()),
     };
-    let mut rows: Vec<Row> = split(contents, delimiter, quoting).collect();
-    if rows.is_empty() {
-        return Ok(rows);
-    }
-    let Layout { header, columns } = header::layout(path, &rows, fields, delimiter)?;
-    let data = rows.split_off(header.map_or(0, |header| header + 1));
-    let header = rows.pop();
-    let first = header.as_ref().or(data.first()).expect("there is at least one row");
-    let (first_line, width) = (first.line, first.cells.len());
-    let named_width = header.as_ref().map_or(width, filled_width);
+    let columns = columns.map_err(|cause| Fault::at(first.line, cause))?;
+    let mut table = Table { delimiter: dialect.delimiter, columns, has_header: header.is_some(), first, findings };
+    table.start(fields);
+    rows.try_for_each(|row| table.add(row?))
+}
 
-    let mut selected = Vec::with_capacity(data.len());
-    for row in data {
-        if header.as_ref().is_some_and(|header| header.cells == row.cells) {
-            tracing::warn!("{}, line {}: left out a repeat of the header", path.display(), row.line);
-            continue;
+struct Table<'a> {
+    delimiter: char,
+    columns: Parts<Option<usize>>,
+    has_header: bool,
+    /// The header, or else the first row of data.
+    first: Row,
+    findings: &'a mut Findings,
+}
+
+impl Table<'_> {
+    fn start(&mut self, fields: &[Field]) {
+        let line = self.first.line;
+        if !self.has_header {
+            let place = |(field, at): (&Field, Option<usize>)| Some(format!("{} in column {}", field.role, at? + 1));
+            let places = list(fields.iter().zip(self.columns).filter_map(place));
+            self.findings.guesses.push(format!("there is no header, so line {line} is data, with {places}"));
+            self.findings.add(line, select(&self.first, self.columns));
+        } else if fields.iter().all(|field| field.required_name().is_none()) {
+            self.findings.guesses.push(format!("reading line {line} as the header"));
         }
-        // A row of another width has most likely lost or gained a delimiter, which shifts its cells.
-        if row.cells.len() < named_width || filled_width(&row) > width {
+    }
+
+    fn add(&mut self, row: Row) -> Result<(), Fault> {
+        if self.has_header && row.cells == self.first.cells {
+            self.findings.repeated_headers.push(row.line);
+            return Ok(());
+        }
+        // A row of another width has most likely lost or gained a delimiter, which shifts its cells. But some programs
+        // leave out a row's last cells when they are empty, and others add empty ones.
+        let (width, filled) = (self.first.cells.len(), self.first.filled_width());
+        let lacks_a_part = self.columns.iter().flatten().any(|&column| column >= row.cells.len());
+        if lacks_a_part || (row.cells.len() > width && row.filled_width() > filled) {
             let cause = format!(
-                "the row has {} field(s), and line {first_line} has {width}\n\
+                "the row has {} field(s), and line {} has {width}\n\
                  help: put a field that contains {:?} or a line break in double quotes",
                 row.cells.len(),
-                char::from(delimiter),
+                self.first.line,
+                self.delimiter,
             );
             return Err(Fault::at(row.line, cause));
         }
-        let cells = columns.iter().map(|&column| row.cells.get(column).cloned().unwrap_or_default()).collect();
-        selected.push(Row { line: row.line, cells });
+        if row.cells.len() < filled {
+            self.findings.short_rows.push(row.line);
+        }
+        self.findings.add(row.line, select(&row, self.columns));
+        Ok(())
     }
-    Ok(selected)
 }
 
-/// The number of cells up to the last that is not blank.
-fn filled_width(row: &Row) -> usize {
-    row.cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
+fn select(row: &Row, columns: Parts<Option<usize>>) -> Parts<Option<String>> {
+    columns.map(|column| column.map(|column| row.cells[column].clone()))
 }
 
-/// The rows that are not blank.
-fn split(contents: &str, delimiter: u8, quoting: bool) -> impl Iterator<Item = Row> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).delimiter(delimiter).quoting(quoting);
-    builder
-        .from_reader(contents.as_bytes())
-        .into_records()
-        .map(move |record| {
-            let record = record.expect("valid UTF-8 in memory, with rows of any length, cannot fail to parse");
-            let position = record.position().expect("a record that was read has a position");
-            // The position is that of any empty lines before the record.
-            let empty_lines = contents.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
-            Row { line: position.line() as usize + empty_lines.count(), cells: record.iter().map(Into::into).collect() }
-        })
-        .filter(|row| filled_width(row) > 0)
+/// The rows of `opening`, up to its first fault.
+fn sample(opening: &[Line], dialect: Dialect) -> Vec<Row> {
+    dialect.rows(opening.iter().cloned().map(Ok)).map_while(Result::ok).collect()
 }
 
 /// The delimiter under which the wanted names appear, or else the one that splits the opening rows evenly.
-fn find_delimiter(contents: &str, usual: u8, fields: &[Field]) -> u8 {
-    let candidates = || std::iter::once(usual).chain(DELIMITERS);
-    let opening = |delimiter| split(contents, delimiter, true).take(OPENING_ROWS).collect::<Vec<_>>();
-    let splits_evenly = |rows: Vec<Row>| {
-        rows.first()
-            .is_some_and(|first| first.cells.len() > 1 && rows.iter().all(|row| row.cells.len() == first.cells.len()))
+fn find_dialect(opening: &[Line], usual: Dialect, fields: &[Field]) -> Dialect {
+    let candidates = || std::iter::once(usual).chain(DELIMITERS.map(|delimiter| Dialect { delimiter, ..usual }));
+    let has_names = |dialect: &Dialect| header::find_by_names(&sample(opening, *dialect), fields).is_some();
+    let splits_evenly = |dialect: &Dialect| {
+        let rows = sample(opening, *dialect);
+        let table = &rows[header::count_titles(&rows)..];
+        let width = table.first().map_or(0, |first| first.cells.len());
+        width > 1 && table.iter().all(|row| row.cells.len() == width)
     };
-    candidates()
-        .find(|&delimiter| header::find_by_names(&opening(delimiter), fields).is_some())
-        .or_else(|| opening(usual).first().filter(|first| first.cells.len() > 1).map(|_| usual))
-        .or_else(|| candidates().find(|&delimiter| splits_evenly(opening(delimiter))))
+    let splits_the_first_row = || sample(opening, usual).first().is_some_and(|first| first.cells.len() > 1);
+    // Texts have commas and features have semicolons, but a tab on every line is no accident.
+    let tabs = Dialect { delimiter: '\t', ..usual };
+    (candidates().find(has_names))
+        .or_else(|| Some(tabs).filter(splits_evenly))
+        .or_else(|| splits_the_first_row().then_some(usual))
+        .or_else(|| candidates().find(splits_evenly))
         .unwrap_or(usual)
-}
-
-/// Finds the faults of quoting that a CSV parser passes over by swallowing quotes or whole rows.
-fn check_quotes(contents: &str, delimiter: u8) -> Result<(), Fault> {
-    let bytes = contents.as_bytes();
-    let ends_field = |byte: &u8| *byte == delimiter || *byte == b'\n';
-    let fault = |at: usize, cause: &str| {
-        let help = "help: enclose the whole field in double quotes, and double each quote inside it";
-        Err(Fault::at(line_after(&contents[..at]), format!("{cause}\n{help}")))
-    };
-    let mut start = 0;
-    while start < bytes.len() {
-        let mut end = start + bytes[start..].iter().take_while(|&&byte| byte == b' ').count();
-        if bytes.get(end) == Some(&b'"') {
-            if end > start {
-                return fault(start, "a space stands before a field's opening quote");
-            }
-            // Each turn passes one quoted run; a doubled quote ends one and starts the next.
-            while bytes.get(end) == Some(&b'"') {
-                match bytes[end + 1..].iter().position(|&byte| byte == b'"') {
-                    Some(length) => end += length + 2,
-                    None => return fault(start, "a quote is opened and never closed"),
-                }
-            }
-            let swallows_rows =
-                delimiter == b'\t' && bytes[start..end].contains(&b'\t') && bytes[start..end].contains(&b'\n');
-            if swallows_rows || !bytes.get(end).is_none_or(ends_field) {
-                return fault(start, "a field opens with a quote and does not end with it");
-            }
-        }
-        start = end + bytes[end..].iter().take_while(|byte| !ends_field(byte)).count() + 1;
-    }
-    Ok(())
 }

@@ -1,18 +1,25 @@
 //! A model on the Hugging Face Hub, through the cache that the Python libraries use.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use hf_hub::api::sync::{ApiBuilder, ApiError, ApiRepo};
+use hf_hub::api::sync::{ApiBuilder, ApiRepo};
 use hf_hub::{Cache, CacheRepo};
 
+use super::CONFIG;
+use super::download::{Outcome, download};
 use crate::error::{Error, Result};
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Hub {
     model: String,
-    cache: CacheRepo,
+    cache: Arc<CacheRepo>,
     /// Absent under `HF_HUB_OFFLINE`.
-    remote: Option<ApiRepo>,
+    remote: Option<Arc<ApiRepo>>,
+    /// How long the server may be silent.
+    patience: Duration,
 }
 
 impl Hub {
@@ -39,15 +46,14 @@ impl Hub {
         let remote = if offline {
             None
         } else {
-            let mut builder =
-                ApiBuilder::from_cache(cache.clone()).with_token(token).with_progress(std::io::stderr().is_terminal());
+            let mut builder = ApiBuilder::from_cache(cache.clone()).with_token(token);
             if let Some(endpoint) = variable("HF_ENDPOINT") {
                 builder = builder.with_endpoint(endpoint.trim_end_matches('/').into());
             }
             let api = builder.build().map_err(|error| Error::Request(format!("cannot reach the Hub: {error}")))?;
-            Some(api.model(model.into()))
+            Some(Arc::new(api.model(model.into())))
         };
-        Ok(Self { model: model.into(), cache: cache.model(model.into()), remote })
+        Ok(Self { model: model.into(), cache: Arc::new(cache.model(model.into())), remote, patience: patience()? })
     }
 
     pub fn is_offline(&self) -> bool {
@@ -61,18 +67,42 @@ impl Hub {
     /// The file's path in the cache, after downloading it if need be, or `None` if the Hub does not offer it.
     pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
         let (None, Some(remote)) = (self.cached(file), &self.remote) else { return Ok(self.cached(file)) };
+        let absence_mark = self.absence_mark(file);
+        if absence_mark.as_ref().is_some_and(|mark| mark.exists()) {
+            return Ok(None);
+        }
         if file.ends_with(".safetensors") {
             tracing::info!("fetching {file} of {}", self.model);
         }
-        match remote.download(file) {
-            Ok(path) => Ok(Some(path)),
-            // The Hub answers alike for a model that is private and for one that does not exist.
-            Err(ApiError::RequestError(error)) if matches!(*error, ureq::Error::Status(401 | 403 | 404, _)) => Ok(None),
-            Err(error) => {
-                Err(Error::Download { model: self.model.clone(), file: file.into(), cause: error.to_string() })
+        let (cache, name) = (self.cache.clone(), file.to_owned());
+        match download(remote, file, self.patience, move || cache.get(&name)) {
+            Ok(Outcome::Fetched(path)) => Ok(Some(path)),
+            Ok(Outcome::Refused) => Ok(None),
+            Ok(Outcome::Absent) => {
+                // Without the mark the Hub is only asked again.
+                if let Some((folder, mark)) = absence_mark.as_ref().and_then(|mark| Some((mark.parent()?, mark))) {
+                    _ = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(mark, ""));
+                }
+                Ok(None)
             }
+            Err(cause) => Err(Error::Download { model: self.model.clone(), file: file.into(), cause }),
         }
     }
+
+    /// Where the cache records that its revision has no `file`, so that a cached model loads without the network.
+    fn absence_mark(&self, file: &str) -> Option<PathBuf> {
+        let config = self.cached(CONFIG)?;
+        let (revision, model) = (config.parent()?.file_name()?, config.ancestors().nth(3)?);
+        Some(model.join(".no_exist").join(revision).join(file))
+    }
+}
+
+fn patience() -> Result<Duration> {
+    let Some(text) = variable("HF_HUB_DOWNLOAD_TIMEOUT") else { return Ok(DEFAULT_PATIENCE) };
+    let patience = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let refuse =
+        || Error::Request(format!("HF_HUB_DOWNLOAD_TIMEOUT must be a number of seconds above 0, not `{text}`"));
+    patience.filter(|patience| !patience.is_zero()).ok_or_else(refuse)
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -1,15 +1,26 @@
 //! A model's files: where they come from and where they go.
 
 mod destination;
+mod download;
 mod hub;
 mod source;
+#[cfg(test)]
+mod tests;
+mod tokenizer_json;
 mod weights;
 
 pub use destination::Destination;
 pub(crate) use destination::Staging;
 pub(crate) use source::Source;
+pub(crate) use tokenizer_json::{parse_tokenizer, use_tokenizer};
 pub(crate) use weights::Weights;
 
 pub(crate) const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+
+/// The most layers that a config may give a stack.
+pub(crate) const MAX_LAYERS: usize = 1024;
+
+/// Editors on Windows put it before UTF-8.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

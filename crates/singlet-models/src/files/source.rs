@@ -1,12 +1,16 @@
 //! A model's files, in a folder or on the Hub.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::CONFIG;
 use super::hub::Hub;
-use crate::error::{Error, Result};
+use super::{BYTE_ORDER_MARK, CONFIG};
+use crate::error::{Error, Result, quoted};
+
+/// The limit on a config, a vocabulary or a shard index.
+const MAX_JSON_BYTES: u64 = 32 << 20;
 
 pub(crate) struct Source {
     name: PathBuf,
@@ -56,18 +60,35 @@ impl Source {
 
     /// The path of a file that the model must have.
     pub fn get(&self, file: &str) -> Result<PathBuf> {
-        self.find(file)?.ok_or_else(|| match &self.hub {
-            Some(hub) if hub.is_offline() => {
-                self.error(format!("{file} is not in the download cache\nhelp: unset HF_HUB_OFFLINE"))
-            }
-            _ => self.error(format!("it has no {file}")),
+        self.find(file)?.ok_or_else(|| match self.is_offline() {
+            true => self.error(format!("{file} is not in the download cache\nhelp: unset HF_HUB_OFFLINE")),
+            false => self.error(format!("it has no {file}")),
         })
     }
 
-    pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
+    /// Whether files that are not in the cache cannot be asked for.
+    pub fn is_offline(&self) -> bool {
+        self.hub.as_ref().is_some_and(Hub::is_offline)
+    }
+
+    /// The path and the contents of a file that the model must have, and that is at most `limit` bytes long.
+    pub fn read(&self, file: &str, limit: u64) -> Result<(PathBuf, Vec<u8>)> {
         let path = self.get(file)?;
-        let text = std::fs::read_to_string(&path).map_err(|error| Error::model_file(&path, error))?;
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| Error::model_file(&path, error))
+        let contents = path.metadata().and_then(|metadata| match metadata.len() {
+            // A pipe or a device might never end.
+            _ if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),
+            size if size > limit => {
+                Err(io::Error::other(format!("it has {size} bytes, and the limit is {} MiB", limit >> 20)))
+            }
+            _ => std::fs::read(&path),
+        });
+        contents.map_err(|error| Error::model_file(&path, error)).map(|contents| (path, contents))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
+        let (path, contents) = self.read(file, MAX_JSON_BYTES)?;
+        let contents = contents.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&contents);
+        serde_json::from_slice(contents).map_err(|error| Error::model_file(&path, with_its_key(&error, contents)))
     }
 
     /// Reads a file that the model may lack.
@@ -85,5 +106,16 @@ impl Source {
 
     pub fn error(&self, cause: impl ToString) -> Error {
         Error::Model { location: format!("the model `{}`", self.name.display()), cause: cause.to_string() }
+    }
+}
+
+/// Serde says where an unsuitable value ends, but not whose it is.
+fn with_its_key(error: &serde_json::Error, json: &[u8]) -> String {
+    let line = json.split(|&byte| byte == b'\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let before = String::from_utf8_lossy(&line[..error.column().min(line.len())]);
+    let key = before.rsplit_once("\":").and_then(|(before, _)| before.rsplit_once('"'));
+    match key.filter(|_| error.is_data() && !error.to_string().starts_with("missing field")) {
+        Some((_, key)) => format!("{}: {error}", quoted(key)),
+        None => error.to_string(),
     }
 }

@@ -1,53 +1,66 @@
 //! A model's weights, in one safetensors file or in the shards that an index names.
 
-use std::collections::{BTreeSet, HashMap};
-use std::path::{Component, Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use singlet::safetensors::Reader;
 use singlet::{DType, Device, Tensor, Variable};
 
 use super::{Source, WEIGHTS, WEIGHTS_INDEX};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
+
+const MAX_SHARDS: usize = 1000;
 
 /// Reads each weight when it is asked for, so that a model is built straight from its file.
 pub(crate) struct Weights<'a> {
     source: &'a Source,
     device: &'a Device,
     shards: Vec<(PathBuf, Reader)>,
+    /// Which of the `shards` has each weight.
+    places: HashMap<String, usize>,
     variables: Vec<(String, Variable)>,
 }
 
 #[derive(Deserialize)]
 struct Index {
-    weight_map: HashMap<String, String>,
+    weight_map: BTreeMap<String, String>,
 }
 
 impl<'a> Weights<'a> {
     pub fn open(source: &'a Source, device: &'a Device) -> Result<Self> {
-        let open = |path: PathBuf| Reader::open(&path).map(|reader| (path, reader)).map_err(blame_file);
-        let shards = shard_paths(source)?.into_iter().map(open).collect::<Result<_>>()?;
-        Ok(Self { source, device, shards, variables: Vec::new() })
+        let mut weights = Self { source, device, shards: Vec::new(), places: HashMap::new(), variables: Vec::new() };
+        // A single file wins, as in `transformers`; but the Hub is not asked for one if the shards are already here.
+        match if source.at_hand(WEIGHTS_INDEX).is_some() { source.at_hand(WEIGHTS) } else { source.find(WEIGHTS)? } {
+            Some(path) => weights.add_shard(path)?,
+            None => weights.add_indexed_shards()?,
+        }
+        Ok(weights)
     }
 
     pub fn contains(&self, name: &str) -> bool {
         self.shard_of(name).is_some()
     }
 
+    /// Checks that the weight `name` has the `shape` that the config implies, without reading it.
+    pub fn check(&self, name: &str, shape: &[usize]) -> Result<&(PathBuf, Reader)> {
+        let shard = self.shard_of(name).ok_or_else(|| self.error(format!("the weight `{name}` is missing")))?;
+        match shard.1.shape(name).unwrap_or_default() {
+            found if found == shape => Ok(shard),
+            found => Err(Error::model_file(
+                &shard.0,
+                format!("`{name}` has the shape {found:?}, and the config asks for {shape:?}"),
+            )),
+        }
+    }
+
     /// The weight `name` in f32, which must have the `shape` that the config implies.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let (path, reader) =
-            self.shard_of(name).ok_or_else(|| self.error(format!("the weight `{name}` is missing")))?;
+        let (path, reader) = self.check(name, shape)?;
         let tensor = reader.read(name, self.device).map_err(blame_file)?;
-        if tensor.shape() != shape {
-            let cause = format!("`{name}` has the shape {:?}, and the config asks for {shape:?}", tensor.shape());
-            return Err(Error::model_file(path, cause));
-        }
         if !tensor.dtype().is_float() {
-            return Err(Error::model_file(
-                path,
-                format!("`{name}` is {}, and a weight must be a float", tensor.dtype()),
-            ));
+            let cause = format!("`{name}` is {}, and a weight must be a float", tensor.dtype());
+            return Err(Error::model_file(path, cause));
         }
         Ok(tensor.cast(DType::F32))
     }
@@ -83,33 +96,51 @@ impl<'a> Weights<'a> {
     }
 
     fn shard_of(&self, name: &str) -> Option<&(PathBuf, Reader)> {
-        self.shards.iter().find(|(_, reader)| reader.shape(name).is_some())
+        self.places.get(name).map(|&at| &self.shards[at])
+    }
+
+    fn add_shard(&mut self, path: PathBuf) -> Result<()> {
+        let reader = Reader::open(&path).map_err(blame_file)?;
+        for name in reader.names() {
+            if let Some((other, _)) = self.shard_of(&name) {
+                return Err(Error::model_file(&path, format!("{} is also in {}", quoted(name), other.display())));
+            }
+            self.places.insert(name, self.shards.len());
+        }
+        self.shards.push((path, reader));
+        Ok(())
+    }
+
+    fn add_indexed_shards(&mut self) -> Result<()> {
+        let source = self.source;
+        let index = source.find(WEIGHTS_INDEX)?.ok_or_else(|| {
+            let help = match source.is_offline() {
+                true => "unset HF_HUB_OFFLINE, to download them",
+                false => "only weights in the safetensors format can be read",
+            };
+            source.error(format!("found neither {WEIGHTS} nor {WEIGHTS_INDEX}\nhelp: {help}"))
+        })?;
+        let refuse = |cause: String| Err(Error::model_file(&index, cause));
+        let Index { weight_map } = source.json(WEIGHTS_INDEX)?;
+        let files: BTreeSet<&String> = weight_map.values().collect();
+        if !(1..=MAX_SHARDS).contains(&files.len()) {
+            return refuse(format!("it names {} shards, and a model has from 1 to {MAX_SHARDS}", files.len()));
+        }
+        if let Some(file) = files.iter().find(|file| !is_file_name(file)) {
+            return refuse(format!("it names {}, which is not a file inside the model's folder", quoted(file)));
+        }
+        files.iter().try_for_each(|file| self.add_shard(source.get(file)?))?;
+        match weight_map.iter().find(|(name, file)| !self.shard_of(name).is_some_and(|(path, _)| path.ends_with(file)))
+        {
+            Some((name, file)) => refuse(format!("it puts {} in {file}, which has no such weight", quoted(name))),
+            None => Ok(()),
+        }
     }
 }
 
-fn shard_paths(source: &Source) -> Result<Vec<PathBuf>> {
-    // A single file wins, as in `transformers`; but the Hub is not asked for one if the shards are already here.
-    let single =
-        if source.at_hand(WEIGHTS_INDEX).is_some() { source.at_hand(WEIGHTS) } else { source.find(WEIGHTS)? };
-    if let Some(path) = single {
-        return Ok(vec![path]);
-    }
-    if source.find(WEIGHTS_INDEX)?.is_none() {
-        return Err(source.error(format!(
-            "found neither {WEIGHTS} nor {WEIGHTS_INDEX}\nhelp: only weights in the safetensors format can be read"
-        )));
-    }
-    let files: BTreeSet<String> = source.json::<Index>(WEIGHTS_INDEX)?.weight_map.into_values().collect();
-    let is_inside = |file: &str| {
-        Path::new(file).components().all(|part| matches!(part, Component::Normal(_)))
-            && !file.contains(['\\', '%', '?', '#'])
-    };
-    if let Some(file) = files.iter().find(|file| !is_inside(file)) {
-        return Err(
-            source.error(format!("{WEIGHTS_INDEX} names `{file}`, which is not a file inside the model's folder"))
-        );
-    }
-    files.iter().map(|file| source.get(file)).collect()
+/// Whether `text` names a file and no folder, on any system and as part of a URL.
+fn is_file_name(text: &str) -> bool {
+    !matches!(text, "" | "." | "..") && !text.contains(|c: char| c.is_control() || "/\\:%?#".contains(c))
 }
 
 /// A broken file is bad input, while a full device is not.

@@ -5,7 +5,10 @@ use singlet::Tensor;
 
 use super::MODEL_TYPE;
 use crate::error::Result;
-use crate::files::{CONFIG, Source};
+use crate::files::{CONFIG, MAX_LAYERS, Source};
+
+/// A tensor has no more elements than this, and the product of two such sizes cannot overflow.
+const MAX_SIZE: usize = i32::MAX as usize;
 
 /// The fields have the names and the defaults that `transformers` gives them.
 #[derive(Debug, Deserialize)]
@@ -99,14 +102,26 @@ impl Config {
 
     /// Sizes that are merely wrong need no check here: they will not match the weights.
     fn fault(&self) -> Option<String> {
-        let sizes =
-            [self.d_model, self.d_kv, self.d_ff, self.num_heads, self.num_layers, self.num_decoder_layers.unwrap_or(1)];
+        let (layers, decoder_layers) = (self.num_layers, self.num_decoder_layers.unwrap_or(self.num_layers));
+        let sizes = [
+            ("vocab_size", self.vocab_size, MAX_SIZE),
+            ("d_model", self.d_model, MAX_SIZE),
+            ("d_kv", self.d_kv, MAX_SIZE),
+            ("d_ff", self.d_ff, MAX_SIZE),
+            ("num_heads", self.num_heads, MAX_SIZE),
+            ("num_layers", layers, MAX_LAYERS),
+            ("num_decoder_layers", decoder_layers, MAX_LAYERS),
+        ];
         let tokens = [self.pad_token_id, self.eos_token_id, self.decoder_start_token_id];
         let buckets = self.relative_attention_num_buckets;
         if self.model_type != MODEL_TYPE {
             Some(format!("the architecture is `{}`, not `{MODEL_TYPE}`", self.model_type))
-        } else if sizes.contains(&0) || self.num_heads.checked_mul(self.d_kv).is_none() {
-            Some("a size or a number of layers is 0 or out of range".into())
+        } else if let Some((key, size, most)) = sizes.iter().find(|(_, size, most)| !(1..=*most).contains(size)) {
+            Some(format!("`{key}` must be from 1 to {most}, not {size}"))
+        } else if !(0.0..1.0).contains(&self.dropout_rate) {
+            Some(format!("`dropout_rate` must be at least 0 and below 1, not {}", self.dropout_rate))
+        } else if !(0.0..1.0).contains(&self.layer_norm_epsilon) {
+            Some(format!("`layer_norm_epsilon` must be at least 0 and below 1, not {}", self.layer_norm_epsilon))
         } else if let Some(id) = tokens.iter().find(|&&id| !usize::try_from(id).is_ok_and(|id| id < self.vocab_size)) {
             Some(format!("the special token {id} is outside the vocabulary of {}", self.vocab_size))
         } else if buckets < 4 || self.relative_attention_max_distance <= buckets / 2 {

@@ -15,7 +15,7 @@ use singlet::{Gradients, Tensor, Variable};
 use self::best::Best;
 pub use self::recipe::{Metric, OptimizerKind, Recipe, Schedule, Span};
 use crate::architecture::{Encoded, Task, target_count};
-use crate::data::Example;
+use crate::data::{Example, Labels};
 use crate::error::{Error, Result, require};
 use crate::metrics::Evaluation;
 use crate::model::{Decoding, Model};
@@ -102,6 +102,9 @@ impl<'a> Trainer<'a> {
             "a classifier generates no text, so it has no rouge_l\nhelp: keep the best accuracy or eval_loss",
         )?;
 
+        if let Some(held_out) = held_out.filter(|_| model.task() != Task::Classify) {
+            Labels::of(training).warn_of_unseen(held_out);
+        }
         let mut training = model.encode(training, "training")?;
         training.retain(|example| !example.target.ids.is_empty());
         let parameters = model.named_parameters();

@@ -1,0 +1,101 @@
+//! One row of data, and the columns that its parts come from.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+use icu_normalizer::ComposingNormalizerBorrowed;
+
+use crate::error::{Error, Result};
+
+/// A text and, where it is known, what a model should make of it.
+///
+/// Its constructors compose accents (Unicode's NFC), so that `é` is one character however it was typed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Example {
+    /// The model's input.
+    pub text: String,
+    /// A second text, for a model that compares two.
+    pub pair: Option<String>,
+    /// Tags that say what to make of the text, such as `N;GEN;PL`.
+    pub features: Option<String>,
+    /// The label or the text to produce.
+    pub target: Option<String>,
+}
+
+impl Example {
+    /// An example to train or evaluate on.
+    pub fn new(text: impl Into<String>, target: impl Into<String>) -> Self {
+        Self { target: Some(composed(target)), ..Self::unlabelled(text) }
+    }
+
+    /// An example to predict.
+    pub fn unlabelled(text: impl Into<String>) -> Self {
+        Self { text: composed(text), pair: None, features: None, target: None }
+    }
+
+    /// Adds a second text.
+    pub fn with_pair(self, pair: impl Into<String>) -> Self {
+        Self { pair: Some(composed(pair)), ..self }
+    }
+
+    /// Adds features, separated by `;`.
+    pub fn with_features(self, features: impl Into<String>) -> Self {
+        Self { features: Some(composed(features)), ..self }
+    }
+}
+
+pub(super) fn composed(text: impl Into<String>) -> String {
+    let text = text.into();
+    match ComposingNormalizerBorrowed::new_nfc().normalize(&text) {
+        Cow::Borrowed(_) => text,
+        Cow::Owned(composed) => composed,
+    }
+}
+
+/// A column of a data file. It parses from a name or a number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Column {
+    /// By its name in the header, whatever its case and the spaces around it.
+    Name(String),
+    /// By its position, counted from 1.
+    Number(NonZeroUsize),
+}
+
+impl FromStr for Column {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().parse::<usize>().map(NonZeroUsize::new) {
+            Ok(Some(number)) => Ok(Self::Number(number)),
+            Ok(None) => Err(Error::Request("columns are numbered from 1".into())),
+            Err(_) if text.trim().is_empty() => Err(Error::Request("a column needs a name or a number".into())),
+            Err(_) => Ok(Self::Name(text.into())),
+        }
+    }
+}
+
+impl fmt::Display for Column {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, "`{name}`"),
+            Self::Number(number) => write!(f, "{number}"),
+        }
+    }
+}
+
+/// Which columns to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Columns {
+    /// The column of inputs. The default is `text` or, in a file with no header, the first.
+    pub text: Option<Column>,
+    /// The column of second texts. By default there are none.
+    pub pair: Option<Column>,
+    /// The column of features. The default is `features` or, in a file with no header, the third, if there is one.
+    pub features: Option<Column>,
+    /// The column of targets. The default is `target` or, in a file with no header, the second.
+    pub target: Option<Column>,
+}
