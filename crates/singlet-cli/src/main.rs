@@ -3,6 +3,7 @@
 mod commands;
 mod curve;
 mod options;
+mod profile;
 mod terminal;
 
 use std::process::ExitCode;
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     let emits_shaders = arguments.device.emits_shaders();
+    let _summary = arguments.device.profiles().then(profile::Summary::start);
     let device = arguments.device.options()?;
     match arguments.command {
         Command::Probe(flags) => probe::run(flags, device),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection};
 use singlet_models::data::{Column, Columns};
 
-use crate::terminal;
+use crate::{profile, terminal};
 
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -31,11 +31,18 @@ pub struct DeviceFlags {
     /// Write every shader that is compiled here, as .wgsl and .spv [env: SINGLET_EMIT_SHADERS]
     #[arg(long, global = true, value_name = "DIR")]
     emit_shaders: Option<PathBuf>,
+    /// Write a Chrome/Perfetto trace here, and print the costliest kernels [env: SINGLET_PROFILE]
+    #[arg(long, global = true, value_name = "FILE")]
+    profile: Option<PathBuf>,
 }
 
 impl DeviceFlags {
     pub fn emits_shaders(&self) -> bool {
         self.emit_shaders.is_some() || std::env::var_os("SINGLET_EMIT_SHADERS").is_some_and(|folder| !folder.is_empty())
+    }
+
+    pub fn profiles(&self) -> bool {
+        self.profile.is_some() || std::env::var_os("SINGLET_PROFILE").is_some_and(|file| !file.is_empty())
     }
 
     /// The options in the environment, overruled by the flags.
@@ -46,6 +53,7 @@ impl DeviceFlags {
         let options = self.limits.into_iter().fold(options, DeviceOptions::limits);
         let options = self.memory_limit.into_iter().fold(options, DeviceOptions::memory_limit);
         let options = self.fallback.into_iter().fold(options, DeviceOptions::fallback);
+        let options = self.profile.into_iter().fold(options, DeviceOptions::profile);
         Ok(self.emit_shaders.into_iter().fold(options, DeviceOptions::emit_shaders))
     }
 }
@@ -54,6 +62,7 @@ impl DeviceFlags {
 pub fn open(options: DeviceOptions) -> Result<Device> {
     let device = options.open()?;
     terminal::note(format_args!("device: {} ({})", device.name(), device.choice()));
+    profile::watch(&device);
     Ok(device)
 }
 

@@ -1,18 +1,21 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use singlet_ir::{DType, Result};
-use singlet_plan::{Arguments, Backend, Buffer, Counters, Family, Kernel, Limits, Prepared, Unsupported};
+use singlet_plan::{
+    Arguments, Backend, Buffer, Counters, Kernel, Limits, Prepared, Profiler, Stopwatch, Transfer, Unsupported,
+};
 use smallvec::SmallVec;
 
+use crate::compiled::{Compiled, Launch};
 use crate::context::{Context, DRIVER};
-use crate::gate::{Gate, Pipeline, Source};
+use crate::gate::{Gate, Source};
 use crate::memory::Memory;
-use crate::recorder::{ALIGNMENT, Bound, Dispatch, MAX_UNIFORM_BYTES, MAX_WORK, Recorder};
+use crate::recorder::{ALIGNMENT, Delivery, MAX_UNIFORM_BYTES, Recorder};
 use crate::registry::{Choice, Registry};
-use crate::shader::Uniforms;
 use crate::variants::Variant;
 use crate::{Adapter, Feature, LimitSet};
 
@@ -20,8 +23,6 @@ use crate::{Adapter, Feature, LimitSet};
 const MAX_BINDINGS: usize = 16;
 /// Keeps a scatter's loop well under llvmpipe's cap on iterations.
 const MAX_SCATTER_ENTRIES: usize = 1 << 14;
-/// How many of a matmul's multiply-adds take as long as one point of a kernel that is bound by memory.
-const POINT_WORK: usize = 64;
 
 /// Which adapter to open, and how.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +37,8 @@ pub struct Request {
     pub binding_bytes: Option<u64>,
     /// A lower limit on the size of a buffer.
     pub buffer_bytes: Option<u64>,
+    /// Another bound on the [`effort`](Kernel::effort) of one submission.
+    pub max_effort: Option<usize>,
     /// Variants, families and ops to take out of the registry.
     pub without: Vec<String>,
     /// Variants to leave as the only ones of their families.
@@ -55,14 +58,14 @@ struct Open {
     recorder: Mutex<Recorder>,
     gate: Mutex<Gate>,
     registry: Registry,
+    profiler: Arc<Profiler>,
     context: Context,
 }
 
-struct Compiled {
-    kernel: Kernel,
-    pipeline: Arc<Pipeline>,
-    uniforms: Uniforms,
-    grid: [u32; 2],
+/// A read that was started.
+struct Reading {
+    gpu: Gpu,
+    delivery: Delivery,
 }
 
 impl Drop for Guarded {
@@ -74,14 +77,14 @@ impl Drop for Guarded {
 
 impl Gpu {
     /// Opens a device.
-    pub fn open(request: &Request) -> Result<Self> {
+    pub fn open(request: &Request, profiler: Arc<Profiler>) -> Result<Self> {
         let _driver = DRIVER.lock();
         let context = Context::open(request)?;
         let registry = Registry::new(context.capabilities(), &request.without, &request.only)?;
         let gate = Mutex::new(Gate::new(request.emit_shaders.clone())?);
         let recorder = Mutex::new(Recorder::new(&context));
         context.check()?;
-        Ok(Self(Arc::new(Guarded(Some(Open { recorder, gate, registry, context })))))
+        Ok(Self(Arc::new(Guarded(Some(Open { recorder, gate, registry, profiler, context })))))
     }
 
     /// The adapter, with the features and limits that the device was opened with.
@@ -104,6 +107,21 @@ impl Gpu {
         Ok(())
     }
 
+    /// Destroys the wgpu device, as a driver's reset would. Singlet finds out in the way that it would then.
+    pub fn destroy(&self) {
+        let open = self.open_parts();
+        let _entered = open.context.enter();
+        // wgpu panics if a buffer is being read meanwhile.
+        let _recorder = open.recorder.lock();
+        open.context.device.destroy();
+    }
+
+    fn dispatch(&self, kernel: &Prepared, arguments: &Arguments<'_>, stopwatch: Option<Stopwatch>) -> Result<()> {
+        let memories: SmallVec<[_; 8]> = arguments.buffers.iter().map(|buffer| memory(buffer)).collect();
+        let launch = Launch { memories: &memories, offsets: arguments.offsets, scalars: arguments.scalars };
+        self.record(|recorder, context| compiled(kernel).launch(recorder, context, &launch, stopwatch))
+    }
+
     fn open_parts(&self) -> &Open {
         self.0.0.as_ref().expect("the device is open until it is dropped")
     }
@@ -111,7 +129,9 @@ impl Gpu {
     fn record<T>(&self, record: impl FnOnce(&mut Recorder, &Context) -> Result<T>) -> Result<T> {
         let open = self.open_parts();
         let _entered = open.context.enter();
-        record(&mut open.recorder.lock(), &open.context)
+        let mut recorder = open.recorder.lock();
+        open.context.check()?;
+        record(&mut recorder, &open.context)
     }
 }
 
@@ -125,26 +145,38 @@ impl Open {
         let may_use_f64 = variant.declares_f64 && crate::registry::has_f64(kernel);
         let source = Source { name: variant.name, text: &shader.text, writable: &writable, may_use_f64 };
         let _entered = self.context.enter();
-        let pipeline = self.gate.lock().compile(&self.context, &source)?;
-        Ok(pipeline.map(|pipeline| Compiled {
-            kernel: kernel.clone(),
-            pipeline,
-            uniforms: shader.uniforms,
-            grid: shader.grid,
-        }))
+        let compile = || self.gate.lock().compile(&self.context, &source);
+        let pipeline = self.profiler.span("compile", || variant.name.into(), compile)?;
+        Ok(pipeline.map(|pipeline| Compiled::new(variant.name, kernel, shader, pipeline)))
     }
+}
+
+impl Transfer for Reading {
+    fn wait(&self) -> Result<&[u8]> {
+        let Delivery { serial, ref bytes } = self.delivery;
+        if bytes.get().is_none() {
+            let awaited = self.gpu.record(|recorder, context| {
+                if recorder.receipts.serial == serial {
+                    recorder.submit(context)?;
+                }
+                Ok(recorder.receipts.awaited(serial))
+            })?;
+            // Other threads can go on recording meanwhile.
+            let context = &self.gpu.open_parts().context;
+            let _entered = context.enter();
+            awaited.map_or(Ok(()), |submission| context.wait(submission))?;
+            self.gpu.record(|recorder, context| recorder.receipts.collect_through(context, serial))?;
+        }
+        Ok(bytes.get().expect("the submission was collected"))
+    }
+}
+
+fn compiled(kernel: &Prepared) -> &Compiled {
+    kernel.downcast_ref().expect("the executor gives a backend its own kernels")
 }
 
 fn memory(buffer: &Buffer) -> &Memory {
     buffer.downcast_ref().expect("the executor gives a backend its own buffers")
-}
-
-/// The bytes to bind so that the elements in `span` can be reached.
-fn reach(memory: &Memory, span: Range<isize>, dtype: DType, binding_bytes: u64) -> Range<u64> {
-    let (start, end) = ((span.start as usize * dtype.bytes()) as u64, (span.end as usize * dtype.bytes()) as u64);
-    // Binding as much as possible from the start keeps the bind group the same when a view's offset moves.
-    let head = memory.first_chunk_bytes().min(binding_bytes);
-    if end <= head { 0..head } else { start - start % ALIGNMENT as u64..end.next_multiple_of(16) }
 }
 
 impl Backend for Gpu {
@@ -158,7 +190,7 @@ impl Backend for Gpu {
             bindings: MAX_BINDINGS.min(limits.bindings as usize),
             // A window can start and end anywhere, and is widened to aligned ends.
             binding_bytes: (1 << limits.binding_bytes.min(1 << 30).ilog2()) - 2 * ALIGNMENT,
-            work: MAX_WORK,
+            work: self.open_parts().context.max_effort,
             scatter_entries: MAX_SCATTER_ENTRIES,
         }
     }
@@ -183,11 +215,13 @@ impl Backend for Gpu {
         Ok(Err(Unsupported { op, dtype, reason: "none of its kernels compiles".into() }))
     }
 
+    fn variant(&self, kernel: &Prepared) -> &'static str {
+        compiled(kernel).variant
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Option<Buffer>> {
-        self.record(|recorder, context| {
-            recorder.evict_bind_groups();
-            Ok(Memory::new(context, bytes as u64, &recorder.graveyard)?.map(|memory| Arc::new(memory) as Buffer))
-        })
+        let memory = self.record(|recorder, context| recorder.allocate(context, bytes as u64))?;
+        Ok(memory.map(|memory| Arc::new(memory) as Buffer))
     }
 
     fn write(&self, buffer: &Buffer, data: &[u8]) -> Result<()> {
@@ -198,6 +232,12 @@ impl Backend for Gpu {
         self.record(|recorder, context| recorder.read(context, memory(buffer), bytes.start as u64..bytes.end as u64))
     }
 
+    fn start_read(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Option<Arc<dyn Transfer>>> {
+        let bytes = bytes.start as u64..bytes.end as u64;
+        let delivery = self.record(|recorder, context| Ok(recorder.start_read(context, memory(buffer), bytes)))?;
+        Ok(delivery.map(|delivery| Arc::new(Reading { gpu: self.clone(), delivery }) as _))
+    }
+
     fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
         self.record(|recorder, context| {
             recorder.copy(context, memory(from), 0..bytes.next_multiple_of(4) as u64, memory(to), 0);
@@ -205,71 +245,45 @@ impl Backend for Gpu {
         })
     }
 
-    fn launch(&self, prepared: &Prepared, arguments: &Arguments<'_>) -> Result<()> {
-        let Compiled { kernel, pipeline, uniforms, grid } =
-            prepared.downcast_ref().expect("this backend prepared the kernel");
-        let binding_bytes = 1 << self.adapter().limits.binding_bytes.ilog2();
-        let wanted = kernel.bindings.iter().zip(arguments.buffers).enumerate().map(|(index, (binding, buffer))| {
-            let span = kernel.span_of(index, arguments.offsets);
-            Bound { memory: memory(buffer), bytes: reach(memory(buffer), span, binding.dtype, binding_bytes) }
-        });
-        let wanted: SmallVec<[Bound<'_>; 8]> = wanted.collect();
-        let offsets = kernel.operands.iter().zip(arguments.offsets).map(|(operand, &offset)| {
-            let origin = |binding: usize| wanted[binding].bytes.start as usize / kernel.bindings[binding].dtype.bytes();
-            offset - operand.binding.map_or(0, origin) as isize
-        });
-        let uniforms = uniforms.encode(&offsets.collect::<SmallVec<[isize; 16]>>(), arguments.scalars);
-        let work = kernel.work() * if matches!(kernel.family, Family::Matmul { .. }) { 1 } else { POINT_WORK };
+    fn launch(&self, kernel: &Prepared, arguments: &Arguments<'_>) -> Result<()> {
+        self.dispatch(kernel, arguments, None)
+    }
 
-        self.record(|recorder, context| {
-            // A range that straddles two wgpu buffers is bound as a copy.
-            let mut copies: SmallVec<[Option<Memory>; 8]> = SmallVec::new();
-            for Bound { memory, bytes } in &wanted {
-                copies.push(None);
-                if memory.pieces(bytes.clone()).count() > 1 {
-                    let copy = Memory::new(context, bytes.end - bytes.start, &recorder.graveyard)?;
-                    let copy = copy.ok_or_else(|| context.error("out of memory for a window across two buffers"))?;
-                    recorder.copy(context, memory, bytes.clone(), &copy, 0);
-                    *copies.last_mut().expect("just pushed") = Some(copy);
-                }
-            }
-            let bindings = wanted.iter().zip(&copies).map(|(Bound { memory, bytes }, copy)| match copy {
-                Some(copy) => Bound { memory: copy, bytes: 0..bytes.end - bytes.start },
-                None => Bound { memory, bytes: bytes.clone() },
-            });
-            let bindings: SmallVec<[Bound<'_>; 8]> = bindings.collect();
-            recorder.dispatch(
-                context,
-                &Dispatch { pipeline, bindings: &bindings, uniforms: &uniforms, grid: *grid, work },
-            )?;
-            for ((Bound { memory, bytes }, copy), binding) in wanted.iter().zip(&copies).zip(&kernel.bindings) {
-                if let Some(copy) = copy.as_ref().filter(|_| binding.writable) {
-                    recorder.copy(context, copy, 0..bytes.end - bytes.start, memory, bytes.start);
-                }
-            }
-            Ok(())
-        })
+    fn launch_timed(&self, kernel: &Prepared, arguments: &Arguments<'_>, stopwatch: Stopwatch) -> Result<()> {
+        if self.open_parts().context.has_timestamps() {
+            return self.dispatch(kernel, arguments, Some(stopwatch));
+        }
+        self.synchronize()?;
+        let start = Instant::now();
+        self.launch(kernel, arguments)?;
+        self.synchronize()?;
+        stopwatch(start, start.elapsed());
+        Ok(())
     }
 
     fn submit(&self) -> Result<()> {
         self.record(|recorder, context| {
-            recorder.evict_bind_groups();
+            recorder.bind_groups.evict();
             recorder.submit(context)
         })
     }
 
     fn synchronize(&self) -> Result<()> {
         self.record(|recorder, context| {
-            recorder.evict_bind_groups();
-            recorder.finish(context)
+            recorder.bind_groups.evict();
+            recorder.finish(context)?;
+            context.poll()
         })
     }
 
     fn counters(&self) -> Counters {
         let open = self.open_parts();
-        let submissions = open.recorder.lock().submissions;
+        let (submissions, bind_groups) = {
+            let recorder = open.recorder.lock();
+            (recorder.receipts.serial - 1, recorder.bind_groups.created)
+        };
         let gate = open.gate.lock();
-        let wait_seconds = open.context.waited_seconds();
-        Counters { pipelines: gate.compiled, fp64_pipelines: gate.compiled_with_f64, submissions, wait_seconds }
+        let (pipelines, fp64_pipelines) = (gate.compiled, gate.compiled_with_f64);
+        Counters { pipelines, fp64_pipelines, submissions, bind_groups, ..open.context.counters() }
     }
 }

@@ -1,12 +1,12 @@
 //! An open wgpu device whose failures are values. Left to itself, wgpu would panic.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use singlet_ir::{Error, Result};
+use singlet_plan::Counters;
 
 use crate::adapter::FOUND;
 use crate::capabilities::Capabilities;
@@ -16,15 +16,33 @@ use crate::{Adapter, AdapterKind, AdapterLimits, Feature, Features, Request};
 /// for every call: all devices share one context there, and wgpu panics if it has to wait six seconds for it.
 pub static DRIVER: ReentrantMutex<()> = ReentrantMutex::new(());
 
+/// Multiply-adds in one submission: a third of a second on a weak integrated GPU, well inside any watchdog.
+const MAX_EFFORT: usize = 1 << 34;
+
+/// Asked for wherever the adapter has them. No shader depends on them.
+const CONVENIENCES: wgpu::Features = wgpu::Features::TIMESTAMP_QUERY.union(wgpu::Features::PIPELINE_CACHE);
+
 pub struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     /// The adapter, with the features and limits that the device was opened with.
     pub adapter: Adapter,
+    /// The most [`effort`](singlet_plan::Kernel::effort) in one submission, and so in one dispatch.
+    pub max_effort: usize,
+    /// wgpu's own `poll` panics when the device is lost. The layer below it returns the error.
+    core: (Arc<wgpu::wgc::device::Device>, Arc<wgpu::wgc::device::queue::Queue>),
     is_gl: bool,
-    /// The first error that no call was waiting for. Nothing computed after it can be trusted.
-    fault: Arc<OnceLock<String>>,
+    faults: Arc<Faults>,
+    buffers: AtomicU64,
+    waits: AtomicU64,
     waited_nanoseconds: AtomicU64,
+}
+
+/// What has gone wrong while no call was waiting for it. Nothing computed afterwards can be trusted.
+#[derive(Default)]
+struct Faults {
+    loss: OnceLock<String>,
+    error: OnceLock<String>,
 }
 
 impl Context {
@@ -38,7 +56,7 @@ impl Context {
             return Err(Error::NoDevice { reason });
         };
         let wanted = Feature::ALL.iter().filter(|feature| !request.disabled.contains(feature));
-        let wanted = wanted.fold(wgpu::Features::empty(), |flags, feature| flags | feature.flag());
+        let wanted = wanted.fold(CONVENIENCES, |flags, feature| flags | feature.flag());
         let mut limits = request.limits.within(adapter.limits());
         limits.max_buffer_size = limits.max_buffer_size.min(request.buffer_bytes.unwrap_or(u64::MAX));
         let binding_bytes = limits.max_buffer_size.min(request.binding_bytes.unwrap_or(u64::MAX));
@@ -56,20 +74,30 @@ impl Context {
             Error::NoDevice { reason: format!("\"{}\" cannot be opened: {error}", description.name) }
         })?;
 
-        let fault = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (fault.clone(), fault.clone());
-        device.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(error.to_string())));
+        let faults = Arc::new(Faults::default());
+        let (on_error, on_loss) = (faults.clone(), faults.clone());
+        device.on_uncaptured_error(Arc::new(move |error| match error {
+            // Tensors are allocated under `attempt`. This is the driver's own memory, and a command has been dropped.
+            wgpu::Error::OutOfMemory { .. } => _ = on_error.loss.set("its driver ran out of memory".into()),
+            error => _ = on_error.error.set(error.to_string()),
+        }));
         device.set_device_lost_callback(move |reason, message| {
-            _ = on_loss.set(format!("the device was lost ({reason:?}) {message}"))
+            let is_destroyed = reason == wgpu::DeviceLostReason::Destroyed;
+            _ = on_loss.loss.set(if is_destroyed { "it was destroyed".into() } else { message });
         });
 
+        let core = device.as_core().zip(queue.as_core()).expect("wgpu is built with native backends only");
         let (features, limits) = (Features::of(device.features()), AdapterLimits::of(&device.limits()));
         Ok(Self {
             device,
             queue,
             adapter: Adapter { features, limits, ..description.clone() },
             is_gl: adapter.get_info().backend == wgpu::Backend::Gl,
-            fault,
+            max_effort: request.max_effort.unwrap_or(MAX_EFFORT),
+            core,
+            faults,
+            buffers: AtomicU64::new(0),
+            waits: AtomicU64::new(0),
             waited_nanoseconds: AtomicU64::new(0),
         })
     }
@@ -88,9 +116,44 @@ impl Context {
         Error::Driver { device: self.adapter.name.clone(), reason: reason.to_string() }
     }
 
+    /// Gives the device up, and returns the error that it has from now on.
+    pub fn lose(&self, reason: impl ToString) -> Error {
+        // The driver's own account is the better one, and comes with a poll.
+        _ = self.core.0.poll(wgpu::wgt::PollType::Poll);
+        self.check().err().unwrap_or_else(|| self.lost(self.faults.loss.get_or_init(|| reason.to_string())))
+    }
+
+    fn lost(&self, reason: &str) -> Error {
+        Error::DeviceLost { device: self.adapter.name.clone(), reason: reason.into() }
+    }
+
     /// Fails if the device has.
     pub fn check(&self) -> Result<()> {
-        self.fault.get().map_or(Ok(()), |fault| Err(self.error(fault)))
+        match (self.faults.loss.get(), self.faults.error.get()) {
+            (Some(reason), _) => Err(self.lost(reason)),
+            (None, Some(reason)) => Err(self.error(reason)),
+            (None, None) => Ok(()),
+        }
+    }
+
+    pub fn has_timestamps(&self) -> bool {
+        self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY)
+    }
+
+    pub fn buffer(&self, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
+        self.buffers.fetch_add(1, Ordering::Relaxed);
+        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+    }
+
+    pub fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&Default::default())
+    }
+
+    /// Starts these commands, and returns the index to [`wait`](Self::wait) for.
+    pub fn submit(&self, encoder: wgpu::CommandEncoder) -> Result<u64> {
+        let submission = self.core.1.submit(encoder.finish().as_core().as_slice());
+        self.check()?;
+        submission.ok_or_else(|| self.lose("it takes no more work"))
     }
 
     /// Runs `create`, and returns an error that it raises instead of letting it spoil the device.
@@ -102,20 +165,25 @@ impl Context {
         errors.into_iter().next().map_or(Ok(created), Err)
     }
 
-    /// Waits for one submission, or for all.
-    pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+    pub fn wait(&self, submission: u64) -> Result<()> {
         let start = Instant::now();
-        let poll = || self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
-        let outcome = catch_unwind(AssertUnwindSafe(poll));
+        let outcome = self.core.0.poll(wgpu::wgt::PollType::Wait { submission_index: Some(submission), timeout: None });
+        self.waits.fetch_add(1, Ordering::Relaxed);
         self.waited_nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
-        self.check()?;
-        outcome
-            .map_err(|_| self.error("the driver failed while Singlet waited for it"))?
-            .map_err(|error| self.error(error))?;
-        Ok(())
+        outcome.map_err(|error| self.lose(error))?;
+        self.check()
     }
 
-    pub fn waited_seconds(&self) -> f64 {
-        self.waited_nanoseconds.load(Ordering::Relaxed) as f64 * 1e-9
+    /// Takes the driver's news without waiting, and lets it free what is no longer used.
+    pub fn poll(&self) -> Result<()> {
+        self.core.0.poll(wgpu::wgt::PollType::Poll).map_err(|error| self.lose(error))?;
+        self.check()
+    }
+
+    /// Those of the backend's counts that are kept here.
+    pub fn counters(&self) -> Counters {
+        let [buffers, waits, waited] =
+            [&self.buffers, &self.waits, &self.waited_nanoseconds].map(|count| count.load(Ordering::Relaxed));
+        Counters { buffers, waits, wait_seconds: waited as f64 * 1e-9, ..Counters::default() }
     }
 }

@@ -34,7 +34,16 @@ pub struct Source<'a> {
 
 pub struct Pipeline {
     pipeline: wgpu::ComputePipeline,
-    layout: wgpu::BindGroupLayout,
+    layout: Layout,
+}
+
+/// What the pipelines that write the same of their buffers share.
+#[derive(Clone)]
+pub struct Layout {
+    /// Tells it from the device's others.
+    pub number: usize,
+    pub group: wgpu::BindGroupLayout,
+    pipeline: wgpu::PipelineLayout,
 }
 
 impl Pipeline {
@@ -42,14 +51,14 @@ impl Pipeline {
         &self.pipeline
     }
 
-    pub fn layout(&self) -> &wgpu::BindGroupLayout {
+    pub fn layout(&self) -> &Layout {
         &self.layout
     }
 }
 
 pub struct Gate {
     pipelines: LruCache<String, Arc<Pipeline>, FxBuildHasher>,
-    layouts: FxHashMap<Vec<bool>, (wgpu::BindGroupLayout, wgpu::PipelineLayout)>,
+    layouts: FxHashMap<Vec<bool>, Layout>,
     emit_to: Option<PathBuf>,
     pub compiled: u64,
     pub compiled_with_f64: u64,
@@ -81,9 +90,10 @@ impl Gate {
             emit(folder, source.name, &whole, &module, &info)?;
         }
 
-        let (layout, pipeline_layout) =
-            self.layouts.entry(source.writable.into()).or_insert_with(|| layouts(context, source.writable));
-        let created = context.attempt(|device| create(device, source.name, module, pipeline_layout));
+        let number = self.layouts.len();
+        let layout =
+            self.layouts.entry(source.writable.into()).or_insert_with(|| layout(context, number, source.writable));
+        let created = context.attempt(|device| create(device, source.name, module, &layout.pipeline));
         context.check()?;
         Ok(created.map_err(|error| format!("the driver refused it: {error}")).map(|pipeline| {
             let pipeline = Arc::new(Pipeline { pipeline, layout: layout.clone() });
@@ -140,7 +150,7 @@ fn create(
     })
 }
 
-fn layouts(context: &Context, writable: &[bool]) -> (wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+fn layout(context: &Context, number: usize, writable: &[bool]) -> Layout {
     let storage = writable.iter().map(|&writable| wgpu::BufferBindingType::Storage { read_only: !writable });
     let entries = std::iter::once(wgpu::BufferBindingType::Uniform).chain(storage).zip(0..).map(|(ty, binding)| {
         let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: binding == 0, min_binding_size: None };
@@ -152,7 +162,7 @@ fn layouts(context: &Context, writable: &[bool]) -> (wgpu::BindGroupLayout, wgpu
     let descriptor =
         wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(&group)], immediate_size: 0 };
     let pipeline = context.device.create_pipeline_layout(&descriptor);
-    (group, pipeline)
+    Layout { number, group, pipeline }
 }
 
 /// Writes the shader as WGSL and as SPIR-V, under a name that depends only on its text.

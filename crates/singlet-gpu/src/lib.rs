@@ -5,13 +5,17 @@
 
 mod adapter;
 mod backend;
+mod bind_groups;
 mod capabilities;
+mod compiled;
 mod context;
 mod gate;
 mod memory;
+mod receipts;
 mod recorder;
 mod registry;
 mod shader;
+mod timestamps;
 mod variants;
 
 pub use adapter::{Adapter, AdapterKind, Support, adapters};

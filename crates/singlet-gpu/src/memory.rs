@@ -40,8 +40,7 @@ impl Memory {
         let mut chunks = Vec::new();
         for start in (0..bytes).step_by(chunk_bytes as usize) {
             let size = chunk_bytes.min(bytes - start);
-            let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
-            match context.attempt(|device| device.create_buffer(&descriptor)) {
+            match context.attempt(|_| context.buffer(size, usage)) {
                 Ok(chunk) => chunks.push(chunk),
                 Err(wgpu::Error::OutOfMemory { .. }) => return Ok(None),
                 Err(error) => return Err(context.error(error)),
@@ -67,6 +66,15 @@ impl Memory {
                 bytes: end - start,
             }
         })
+    }
+
+    /// Whether `range` lies in more than one wgpu buffer.
+    pub fn straddles(&self, range: &Range<u64>) -> bool {
+        self.chunks.len() > 1 && range.start / self.chunk_bytes != (range.end - 1) / self.chunk_bytes
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.chunks.iter().map(wgpu::Buffer::size).sum()
     }
 
     /// The size of the first wgpu buffer.

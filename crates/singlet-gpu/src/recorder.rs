@@ -1,32 +1,26 @@
 //! Puts dispatches and copies on the queue: many to a pass, and a bounded amount of work to a submission.
 
-use std::collections::VecDeque;
-use std::num::{NonZeroU64, NonZeroUsize};
 use std::ops::Range;
-use std::sync::mpsc;
+use std::sync::{Arc, OnceLock};
 
-use lru::LruCache;
-use rustc_hash::{FxBuildHasher, FxHashSet};
 use singlet_ir::Result;
-use smallvec::SmallVec;
+use singlet_plan::Stopwatch;
 
+use crate::bind_groups::{BindGroups, Bound};
 use crate::context::Context;
 use crate::gate::Pipeline;
-use crate::memory::{Graveyard, Memory};
+use crate::memory::Memory;
+use crate::receipts::{MARKER_BYTES, Receipts};
+use crate::timestamps::Timestamps;
 
 /// The most that one dispatch's uniforms can take.
 pub const MAX_UNIFORM_BYTES: usize = 2048;
-/// Multiply-adds in one submission: a third of a second on a weak integrated GPU, well inside any watchdog.
-pub const MAX_WORK: usize = 1 << 34;
 /// The largest alignment that wgpu lets an adapter ask of a binding.
 pub const ALIGNMENT: usize = 256;
 /// Full, the uniform buffer ends a submission. That also lets the device start while the rest is encoded.
 const UNIFORM_BUFFER_BYTES: u64 = 512 * ALIGNMENT as u64;
-/// How far the host may run ahead of the device.
-const MAX_IN_FLIGHT: usize = 16;
 /// Transfers go in parts, since running out of memory for staging loses the device.
 const TRANSFER_BYTES: u64 = 16 << 20;
-const MAX_BIND_GROUPS: NonZeroUsize = NonZeroUsize::new(1 << 15).unwrap();
 
 /// One dispatch.
 pub struct Dispatch<'a> {
@@ -34,74 +28,89 @@ pub struct Dispatch<'a> {
     pub bindings: &'a [Bound<'a>],
     pub uniforms: &'a [u8],
     pub grid: [u32; 2],
-    /// In multiply-adds, or what takes as long.
-    pub work: usize,
+    /// See [`Kernel::effort`](singlet_plan::Kernel::effort).
+    pub effort: usize,
 }
 
-/// A range of bytes that lies within one wgpu buffer.
-pub struct Bound<'a> {
-    pub memory: &'a Memory,
-    pub bytes: Range<u64>,
+/// Bytes that are there once the submission with this serial number has been collected.
+pub struct Delivery {
+    pub serial: u64,
+    pub bytes: Arc<OnceLock<Vec<u8>>>,
 }
-
-type BindGroupKey = (wgpu::BindGroupLayout, SmallVec<[(u64, Range<u64>); 6]>);
 
 pub struct Recorder {
     /// Before the encoder, since a pass must end first.
     pass: Option<wgpu::ComputePass<'static>>,
     encoder: Option<wgpu::CommandEncoder>,
-    work: usize,
-    /// The uniforms of the dispatches in the encoder. One buffer serves every submission: the queue keeps them in order.
+    effort: usize,
+    /// Room for the marker, and then the uniforms of the dispatches in the encoder. One buffer serves every submission:
+    /// the queue keeps them in order.
     uniforms: Vec<u8>,
     uniform_buffer: wgpu::Buffer,
     /// Bytes written since the last submission, which wait in staging memory.
     staged_bytes: u64,
-    readback: Option<wgpu::Buffer>,
-    bind_groups: LruCache<BindGroupKey, wgpu::BindGroup, FxBuildHasher>,
-    in_flight: VecDeque<wgpu::SubmissionIndex>,
-    pub graveyard: Graveyard,
-    pub submissions: u64,
+    /// The last submission that was made only to empty the staging memory.
+    last_upload: u64,
+    timestamps: Option<Timestamps>,
+    pub bind_groups: BindGroups,
+    pub receipts: Receipts,
 }
 
 impl Recorder {
     pub fn new(context: &Context) -> Self {
-        let size = UNIFORM_BUFFER_BYTES.min(context.adapter.limits.buffer_bytes);
+        let size = UNIFORM_BUFFER_BYTES.min(context.adapter.limits.buffer_bytes & !(ALIGNMENT as u64 - 1));
+        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
         Self {
             pass: None,
             encoder: None,
-            work: 0,
-            uniforms: Vec::new(),
-            uniform_buffer: buffer(context, size, wgpu::BufferUsages::UNIFORM),
+            effort: 0,
+            uniforms: vec![0; ALIGNMENT],
+            uniform_buffer: context.buffer(size, usage),
             staged_bytes: 0,
-            readback: None,
-            bind_groups: LruCache::with_hasher(MAX_BIND_GROUPS, FxBuildHasher),
-            in_flight: VecDeque::new(),
-            graveyard: Graveyard::default(),
-            submissions: 0,
+            last_upload: 0,
+            timestamps: None,
+            bind_groups: BindGroups::new(),
+            receipts: Receipts::new(context),
         }
     }
 
-    pub fn dispatch(&mut self, context: &Context, dispatch: &Dispatch<'_>) -> Result<()> {
+    /// The most that one read or write moves at a time.
+    pub fn transfer_bytes(context: &Context) -> u64 {
+        TRANSFER_BYTES.min(context.adapter.limits.buffer_bytes & !7)
+    }
+
+    /// `None` if the device has no room.
+    pub fn allocate(&mut self, context: &Context, bytes: u64) -> Result<Option<Memory>> {
+        self.bind_groups.evict();
+        Memory::new(context, bytes, &self.bind_groups.graveyard)
+    }
+
+    /// A `stopwatch` needs a device that [has timestamps](Context::has_timestamps).
+    pub fn dispatch(&mut self, context: &Context, dispatch: &Dispatch<'_>, stopwatch: Option<Stopwatch>) -> Result<()> {
         let is_full = self.uniforms.len() + MAX_UNIFORM_BYTES > self.uniform_buffer.size() as usize;
-        if is_full || self.work + dispatch.work > MAX_WORK {
+        if is_full || self.effort + dispatch.effort > context.max_effort {
             self.submit(context)?;
         }
         let uniforms_at = self.uniforms.len();
         self.uniforms.extend_from_slice(dispatch.uniforms);
         self.uniforms.resize(self.uniforms.len().next_multiple_of(ALIGNMENT), 0);
-        self.work += dispatch.work;
+        self.effort += dispatch.effort;
 
-        let ranges = dispatch.bindings.iter().map(|bound| (bound.memory.id, bound.bytes.clone()));
-        let key = (dispatch.pipeline.layout().clone(), ranges.collect());
-        let bind_group = self.bind_groups.get_or_insert(key, || bind_group(context, &self.uniform_buffer, dispatch));
+        // Timestamps can be written only where a pass starts and ends.
+        let is_timed = stopwatch.is_some();
+        self.pass.take_if(|_| is_timed);
         let pass = self.pass.get_or_insert_with(|| {
-            let encoder =
-                self.encoder.get_or_insert_with(|| context.device.create_command_encoder(&Default::default()));
-            encoder.begin_compute_pass(&Default::default()).forget_lifetime()
+            let timestamp_writes = stopwatch.map(|stopwatch| {
+                let dispatches = self.uniform_buffer.size() / ALIGNMENT as u64;
+                self.timestamps.get_or_insert_with(|| Timestamps::new(context, dispatches)).around(stopwatch)
+            });
+            let encoder = self.encoder.get_or_insert_with(|| context.encoder());
+            encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes }).forget_lifetime()
         });
         pass.set_pipeline(dispatch.pipeline.raw());
-        pass.set_bind_group(0, &*bind_group, &[uniforms_at as u32]);
+        pass.set_bind_group(0, self.bind_groups.get(context, &self.uniform_buffer, dispatch), &[uniforms_at as u32]);
         pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], 1);
+        self.pass.take_if(|_| is_timed);
         Ok(())
     }
 
@@ -121,84 +130,75 @@ impl Recorder {
         }
     }
 
+    /// Fills the start of `memory`. The data goes with the next submission, unless there is a great deal of it.
     pub fn write(&mut self, context: &Context, memory: &Memory, data: &[u8]) -> Result<()> {
         // A write lands before the whole of the next submission, so what is recorded must go first.
         self.submit(context)?;
-        let part_bytes = TRANSFER_BYTES.min(context.adapter.limits.buffer_bytes & !3) as usize;
+        let part_bytes = Self::transfer_bytes(context) as usize;
         for (part, start) in data.chunks(part_bytes).zip((0..).step_by(part_bytes)) {
+            if self.staged_bytes >= TRANSFER_BYTES {
+                let earlier_upload = std::mem::replace(&mut self.last_upload, self.receipts.serial);
+                self.encoder(context);
+                self.submit(context)?;
+                self.receipts.collect_through(context, earlier_upload)?;
+            }
             let mut part = std::borrow::Cow::Borrowed(part);
             if part.len() % 4 != 0 {
                 part.to_mut().extend([0, 0]);
             }
             for piece in memory.pieces(start..start + part.len() as u64) {
-                context.queue.write_buffer(
-                    piece.buffer,
-                    piece.offset,
-                    &part[piece.position as usize..][..piece.bytes as usize],
-                );
+                let bytes = &part[piece.position as usize..][..piece.bytes as usize];
+                context.queue.write_buffer(piece.buffer, piece.offset, bytes);
             }
             self.staged_bytes += part.len() as u64;
-            if self.staged_bytes >= TRANSFER_BYTES {
-                self.finish(context)?;
-            }
         }
         context.check()
     }
 
-    pub fn read(&mut self, context: &Context, memory: &Memory, bytes: Range<u64>) -> Result<Vec<u8>> {
+    /// Has the open submission bring these bytes back. `None` if they are too many for one.
+    pub fn start_read(&mut self, context: &Context, memory: &Memory, bytes: Range<u64>) -> Option<Delivery> {
         let words = bytes.start & !3..bytes.end.next_multiple_of(4);
-        let part_bytes = TRANSFER_BYTES.min(context.adapter.limits.buffer_bytes & !3).min(words.end - words.start);
-        let readback = match self.readback.take() {
-            Some(readback) if readback.size() >= part_bytes => readback,
-            _ => buffer(context, part_bytes, wgpu::BufferUsages::MAP_READ),
-        };
-        let mut data = Vec::with_capacity((words.end - words.start) as usize);
-        for start in words.clone().step_by(part_bytes as usize) {
-            let part = start..words.end.min(start + part_bytes);
-            for piece in memory.pieces(part.clone()) {
-                self.encoder(context).copy_buffer_to_buffer(
-                    piece.buffer,
-                    piece.offset,
-                    &readback,
-                    piece.position,
-                    piece.bytes,
-                );
-            }
-            self.submit(context)?;
-            let (mapped, outcome) = mpsc::channel();
-            readback.map_async(wgpu::MapMode::Read, ..part.end - part.start, move |result| _ = mapped.send(result));
-            self.finish(context)?;
-            outcome
-                .try_recv()
-                .map_err(|_| context.error("a read did not complete"))?
-                .map_err(|error| context.error(error))?;
-            data.extend_from_slice(
-                &readback.get_mapped_range(..part.end - part.start).map_err(|error| context.error(error))?,
-            );
-            readback.unmap();
+        if words.end - words.start > Self::transfer_bytes(context) {
+            return None;
         }
-        self.readback = Some(readback);
-        data.truncate((bytes.end - words.start) as usize);
-        data.drain(..(bytes.start - words.start) as usize);
+        let delivery = Delivery { serial: self.receipts.serial, bytes: Arc::default() };
+        let (cell, wanted) = (delivery.bytes.clone(), (bytes.start - words.start)..(bytes.end - words.start));
+        let recipient = move |data: &[u8]| _ = cell.set(data[wanted.start as usize..wanted.end as usize].into());
+        self.pass = None;
+        let encoder = self.encoder.get_or_insert_with(|| context.encoder());
+        let (page, at) = self.receipts.reserve(context, words.end - words.start, Box::new(recipient));
+        for piece in memory.pieces(words) {
+            encoder.copy_buffer_to_buffer(piece.buffer, piece.offset, page, at + piece.position, piece.bytes);
+        }
+        Some(delivery)
+    }
+
+    /// Waits for the work before it, and returns these bytes.
+    pub fn read(&mut self, context: &Context, memory: &Memory, bytes: Range<u64>) -> Result<Vec<u8>> {
+        let part_bytes = Self::transfer_bytes(context);
+        let mut data = Vec::with_capacity((bytes.end - bytes.start) as usize);
+        for start in (bytes.start & !3..bytes.end).step_by(part_bytes as usize) {
+            let part = start.max(bytes.start)..bytes.end.min(start + part_bytes);
+            let delivery = self.start_read(context, memory, part).expect("a part fits in one submission");
+            self.finish(context)?;
+            data.extend_from_slice(delivery.bytes.get().expect("the submission was collected"));
+        }
         Ok(data)
     }
 
     /// Hands what has been recorded to the device.
     pub fn submit(&mut self, context: &Context) -> Result<()> {
         self.pass = None;
-        if let Some(encoder) = self.encoder.take() {
-            if !self.uniforms.is_empty() {
-                context.queue.write_buffer(&self.uniform_buffer, 0, &self.uniforms);
-            }
-            self.in_flight.extend(context.queue.submit([encoder.finish()]));
-            self.uniforms.clear();
-            (self.work, self.staged_bytes) = (0, 0);
-            self.submissions += 1;
+        let Some(mut encoder) = self.encoder.take() else { return Ok(()) };
+        if let Some(timestamps) = &mut self.timestamps {
+            timestamps.resolve(context, &mut encoder, &mut self.receipts);
         }
-        if self.in_flight.len() > MAX_IN_FLIGHT {
-            context.wait(self.in_flight.pop_front())?;
-        }
-        context.check()
+        self.uniforms[..MARKER_BYTES as usize].copy_from_slice(&self.receipts.serial.to_le_bytes());
+        context.queue.write_buffer(&self.uniform_buffer, 0, &self.uniforms);
+        encoder.copy_buffer_to_buffer(&self.uniform_buffer, 0, self.receipts.marker_page(), 0, MARKER_BYTES);
+        self.uniforms.truncate(ALIGNMENT);
+        (self.effort, self.staged_bytes) = (0, 0);
+        self.receipts.close(context, context.submit(encoder)?)
     }
 
     /// Submits, and waits until the device is idle.
@@ -207,46 +207,11 @@ impl Recorder {
             self.encoder(context);
         }
         self.submit(context)?;
-        self.in_flight.clear();
-        context.wait(None)
-    }
-
-    /// Lets go of the buffers of dropped memory, so that the driver can have them back.
-    pub fn evict_bind_groups(&mut self) {
-        let dropped: FxHashSet<u64> = self.graveyard.lock().drain(..).collect();
-        if dropped.is_empty() {
-            return;
-        }
-        let keys = self.bind_groups.iter().map(|(key, _)| key);
-        let stale: Vec<_> = keys.filter(|key| key.1.iter().any(|(id, _)| dropped.contains(id))).cloned().collect();
-        for key in stale {
-            self.bind_groups.pop(&key);
-        }
+        self.receipts.collect_through(context, u64::MAX)
     }
 
     fn encoder(&mut self, context: &Context) -> &mut wgpu::CommandEncoder {
         self.pass = None;
-        self.encoder.get_or_insert_with(|| context.device.create_command_encoder(&Default::default()))
+        self.encoder.get_or_insert_with(|| context.encoder())
     }
-}
-
-fn buffer(context: &Context, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
-    let usage = usage | wgpu::BufferUsages::COPY_DST;
-    context.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
-}
-
-fn bind_group(context: &Context, uniforms: &wgpu::Buffer, dispatch: &Dispatch<'_>) -> wgpu::BindGroup {
-    let pieces = dispatch.bindings.iter().flat_map(|bound| bound.memory.pieces(bound.bytes.clone()));
-    let ranges = std::iter::once((uniforms, 0, MAX_UNIFORM_BYTES as u64))
-        .chain(pieces.map(|piece| (piece.buffer, piece.offset, piece.bytes)));
-    let entries = ranges.zip(0..).map(|((buffer, offset, bytes), binding)| wgpu::BindGroupEntry {
-        binding,
-        resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size: NonZeroU64::new(bytes) }),
-    });
-    let entries: Vec<_> = entries.collect();
-    context.device.create_bind_group(&wgpu::BindGroupDescriptor {
-        label: None,
-        layout: dispatch.pipeline.layout(),
-        entries: &entries,
-    })
 }

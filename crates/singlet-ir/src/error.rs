@@ -68,7 +68,16 @@ pub enum Error {
         reason: String,
     },
 
-    /// The driver reported an error, or the device was lost.
+    /// The device is gone, with every tensor on it: the driver reset it, or cut its work short. A new one can be opened.
+    #[error("\"{device}\" was lost: {reason}\nhelp: open the device again, and go on from the last checkpoint")]
+    DeviceLost {
+        /// The device's name.
+        device: String,
+        /// What is known of the cause.
+        reason: String,
+    },
+
+    /// The driver refused a command. Nothing that the device computes afterwards is trusted.
     #[error("\"{device}\" failed: {reason}")]
     Driver {
         /// The device's name.

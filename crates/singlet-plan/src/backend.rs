@@ -1,6 +1,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use singlet_ir::{DType, Result};
 
@@ -11,6 +12,15 @@ pub type Buffer = Arc<dyn Any + Send + Sync>;
 
 /// A kernel that a backend has made ready to launch. Only that backend knows its type.
 pub type Prepared = Box<dyn Any + Send + Sync>;
+
+/// Is told when a kernel started, and how long it took.
+pub type Stopwatch = Box<dyn FnOnce(Instant, Duration) + Send>;
+
+/// Bytes on their way to the host. Later work on their buffer does not change them.
+pub trait Transfer: Send + Sync {
+    /// Waits for them, and for no work that was submitted later.
+    fn wait(&self) -> Result<&[u8]>;
+}
 
 /// Something that runs kernels. Launches, copies, reads and writes take effect in the order of their calls.
 pub trait Backend: Send + Sync {
@@ -26,6 +36,16 @@ pub trait Backend: Send + Sync {
     /// Picks and compiles what runs `kernel`. The inner error says why nothing can.
     fn prepare(&self, kernel: &Kernel) -> Result<Result<Prepared, Unsupported>>;
 
+    /// [`prepare`](Self::prepare) for all the kernels of a plan, which a backend may compile side by side.
+    fn prepare_all(&self, kernels: &[&Kernel]) -> Result<Vec<Result<Prepared, Unsupported>>> {
+        kernels.iter().map(|kernel| self.prepare(kernel)).collect()
+    }
+
+    /// The name of what runs a prepared kernel.
+    fn variant(&self, _kernel: &Prepared) -> &'static str {
+        "cpu"
+    }
+
     /// A buffer of `bytes`, a multiple of 8, holding anything. `None` when memory has run out.
     fn allocate(&self, bytes: usize) -> Result<Option<Buffer>>;
 
@@ -35,11 +55,24 @@ pub trait Backend: Send + Sync {
     /// Waits for the work before it, and returns these bytes of `buffer`.
     fn read(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Vec<u8>>;
 
+    /// Has the next [`submit`](Self::submit) bring these bytes back. `None` if a later `read` is no worse.
+    fn start_read(&self, _buffer: &Buffer, _bytes: Range<usize>) -> Result<Option<Arc<dyn Transfer>>> {
+        Ok(None)
+    }
+
     /// Copies the first `bytes` of one buffer to another.
     fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()>;
 
     /// Runs a kernel, now or by the next [`submit`](Self::submit).
     fn launch(&self, kernel: &Prepared, arguments: &Arguments<'_>) -> Result<()>;
+
+    /// As [`launch`](Self::launch), and tells `stopwatch` by the next [`synchronize`](Self::synchronize).
+    fn launch_timed(&self, kernel: &Prepared, arguments: &Arguments<'_>, stopwatch: Stopwatch) -> Result<()> {
+        let start = Instant::now();
+        self.launch(kernel, arguments)?;
+        stopwatch(start, start.elapsed());
+        Ok(())
+    }
 
     /// Starts all that has been launched.
     fn submit(&self) -> Result<()> {
@@ -74,7 +107,7 @@ pub struct Limits {
     pub bindings: usize,
     /// The bytes from the first that a kernel touches in a binding to the last.
     pub binding_bytes: usize,
-    /// Points of one kernel's [`work`](Kernel::work).
+    /// One kernel's [`effort`](Kernel::effort).
     pub work: usize,
     /// Entries that one scatter kernel walks.
     pub scatter_entries: usize,
@@ -106,6 +139,12 @@ pub struct Counters {
     pub fp64_pipelines: u64,
     /// Command buffers submitted.
     pub submissions: u64,
+    /// Bind groups made.
+    pub bind_groups: u64,
+    /// Buffers made.
+    pub buffers: u64,
+    /// How often the host waited for the device.
+    pub waits: u64,
     /// Time spent waiting for the device.
     pub wait_seconds: f64,
 }

@@ -13,10 +13,15 @@ use crate::lower::lower;
 use crate::plan::{Launch, Plan, Step};
 use crate::pool::{Lease, Pool};
 use crate::trace::{Graph, Trace};
-use crate::{Arguments, Backend, Fallback, Kernel, Limits, Place, Report, Unsupported, fusion};
+use crate::{
+    Arguments, Backend, Fallback, Kernel, KernelTime, Limits, Place, Profiler, Report, Transfer, Unsupported, fusion,
+};
 
 /// Bounds the plan cache by the total size of the graphs in it, since one plan can have three ops or thirty thousand.
 const MAX_CACHED_OPS: usize = 1 << 18;
+/// Results up to this size, such as a loss or a flag, come back with the submission that computes them, unasked.
+const MAX_PREVIEW_BYTES: usize = 16;
+const MAX_PREVIEWS: usize = 64;
 
 /// How an [`Executor`] works.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +39,21 @@ pub struct Executor {
     /// The device's and the host's.
     pools: [Arc<Pool>; 2],
     settings: Settings,
+    profiler: Arc<Profiler>,
     turn: Mutex<Turn>,
+}
+
+/// A read that has been started. The node that it reads must be kept until it is finished.
+pub struct Download {
+    bytes: Range<usize>,
+    source: Origin,
+}
+
+enum Origin {
+    /// The range is one of the transfer's bytes.
+    Transfer(Arc<dyn Transfer>),
+    /// The range is one of the buffer's bytes.
+    Buffer(Arc<Lease>),
 }
 
 /// What only the thread whose turn it is may touch.
@@ -46,11 +65,13 @@ struct Turn {
 
 impl Executor {
     /// An executor for `device`, which falls back to `host`.
-    pub fn new(device: Box<dyn Backend>, host: Box<dyn Backend>, settings: Settings) -> Self {
+    pub fn new(device: Box<dyn Backend>, host: Box<dyn Backend>, settings: Settings, profiler: Arc<Profiler>) -> Self {
+        profiler.name_device(device.name());
         let report = Report { device: device.name().into(), ..Report::default() };
         Self {
             pools: [Pool::new(device, Place::Device, settings.memory_limit), Pool::new(host, Place::Host, None)],
             settings,
+            profiler,
             turn: Mutex::new(Turn { plans: LruCache::unbounded_with_hasher(FxBuildHasher), cached_ops: 0, report }),
         }
     }
@@ -70,29 +91,58 @@ impl Executor {
         let place = if self.device().holds(dtype) { Place::Device } else { Place::Host };
         let _turn = self.turn.lock();
         let lease = self.pools[place as usize].lease(&[data.len()])?.remove(0);
-        lease.backend().write(&lease.buffer, data)?;
+        self.transfer("upload", data.len(), || lease.backend().write(&lease.buffer, data))?;
         Ok(Node::new(dtype, data.len() / dtype.bytes(), State::Ready(lease)))
     }
 
-    /// The bytes of these elements of `node`, which is computed first if need be.
-    pub fn download(&self, node: &Arc<Node>, elements: Range<usize>) -> Result<Vec<u8>> {
-        self.flush(std::slice::from_ref(node))?;
-        let lease = Lease::of(node).expect("the node was flushed");
-        let _turn = self.turn.lock();
-        lease.backend().read(&lease.buffer, elements.start * node.dtype.bytes()..elements.end * node.dtype.bytes())
+    /// Flushes `roots`, which include `node`, and has the same submission bring back these of its elements.
+    pub fn start_download(&self, roots: &[Arc<Node>], node: &Node, elements: Range<usize>) -> Result<Download> {
+        let mut turn = self.turn.lock();
+        self.record(&mut turn, roots)?;
+        let lease = Lease::of(node).expect("the node was among the roots");
+        let bytes = elements.start * node.dtype.bytes()..elements.end * node.dtype.bytes();
+        let preview = lease.preview.lock().clone();
+        let download = match preview {
+            Some(preview) => Download { bytes, source: Origin::Transfer(preview) },
+            None => match lease.backend().start_read(&lease.buffer, bytes.clone())? {
+                Some(transfer) => Download { bytes: 0..bytes.len(), source: Origin::Transfer(transfer) },
+                None => Download { bytes, source: Origin::Buffer(lease) },
+            },
+        };
+        self.device().submit()?;
+        Ok(download)
+    }
+
+    /// Waits for a download's bytes.
+    pub fn finish_download(&self, Download { bytes, source }: &Download) -> Result<Vec<u8>> {
+        let data = self.transfer("download", bytes.len(), || match source {
+            Origin::Transfer(transfer) => Ok(transfer.wait()?[bytes.clone()].into()),
+            Origin::Buffer(lease) => {
+                let _turn = self.turn.lock();
+                lease.backend().read(&lease.buffer, bytes.clone())
+            }
+        });
+        self.profiler.save();
+        data
     }
 
     /// Starts the work that `roots` need, without waiting for it.
     ///
     /// If planning, compiling or allocating fails, nothing has changed and the call can be repeated. A later failure is
-    /// left in the nodes that were to be computed.
+    /// left in the nodes that were to be computed, or else ends the device's life.
     pub fn flush(&self, roots: &[Arc<Node>]) -> Result<()> {
         let mut turn = self.turn.lock();
+        self.record(&mut turn, roots)?;
+        self.device().submit()
+    }
+
+    /// All of a flush but its last submission.
+    fn record(&self, turn: &mut Turn, roots: &[Arc<Node>]) -> Result<()> {
         let Trace { graph, nodes, scalars, offsets } = Trace::of(roots)?;
         if nodes.is_empty() {
             return Ok(());
         }
-        let plan = self.plan(&mut turn, graph)?;
+        let plan = self.plan(turn, graph)?;
         if let (Fallback::Deny, Some((Unsupported { op, dtype, reason }, _))) =
             (self.settings.fallback, plan.fallbacks.first())
         {
@@ -105,7 +155,8 @@ impl Executor {
         }
         let leases = self.fill_slots(&plan, &nodes)?;
 
-        let outcome = self.run(&plan, &leases, &offsets, &scalars);
+        let run = || self.run(&plan, &leases, &offsets, &scalars).and_then(|()| preview(&plan, &leases, &nodes));
+        let outcome = self.profiler.span("host", || format!("encode {} steps", plan.steps.len()), run);
         turn.report.add(&plan, self.settings.fallback);
         for &(value, slot) in &plan.results {
             let state = outcome.clone().map_or_else(State::Failed, |()| State::Ready(leases[slot].clone()));
@@ -125,7 +176,18 @@ impl Executor {
     /// Waits until all the work that has been flushed is done.
     pub fn synchronize(&self) -> Result<()> {
         let _turn = self.turn.lock();
-        self.device().synchronize()
+        let outcome = self.profiler.span("host", || "wait".into(), || self.device().synchronize());
+        self.profiler.save();
+        outcome
+    }
+
+    /// Runs `work`, and returns with its result the time of each kernel that was flushed meanwhile.
+    pub fn time_kernels<T>(&self, work: impl FnOnce() -> T) -> Result<(T, Vec<KernelTime>)> {
+        self.synchronize()?;
+        let listener = self.profiler.listen();
+        let outcome = work();
+        self.synchronize()?;
+        Ok((outcome, listener.kernels()))
     }
 
     /// Notes that a tape held this much.
@@ -142,6 +204,10 @@ impl Executor {
             submissions: counters.submissions,
             pipelines: counters.pipelines,
             fp64_pipelines: counters.fp64_pipelines,
+            buffers: counters.buffers,
+            bind_groups: counters.bind_groups,
+            kernels: self.profiler.traced_kernels(),
+            waits: counters.waits,
             wait_seconds: counters.wait_seconds,
             peak_bytes: self.pools[Place::Device as usize].peak_bytes() as u64,
             ..report
@@ -156,7 +222,8 @@ impl Executor {
         if let Some(plan) = turn.plans.get(&graph) {
             return Ok(plan.clone());
         }
-        let plan = Arc::new(Plan::new(&graph, self.pools.each_ref().map(|pool| &*pool.backend), self.settings.fuse)?);
+        let make = || Plan::new(&graph, self.pools.each_ref().map(|pool| &*pool.backend), self.settings.fuse);
+        let plan = Arc::new(self.profiler.span("host", || format!("plan {} ops", graph.entries.len()), make)?);
         turn.report.plans += 1;
         turn.cached_ops += graph.entries.len();
         while turn.cached_ops > MAX_CACHED_OPS
@@ -190,12 +257,18 @@ impl Executor {
                     if from.place() == to.place() {
                         to.backend().copy(&from.buffer, &to.buffer, bytes)?;
                     } else {
-                        to.backend().write(&to.buffer, &from.backend().read(&from.buffer, 0..bytes)?)?;
+                        let direction = if to.place() == Place::Host { "download" } else { "upload" };
+                        let read = || from.backend().read(&from.buffer, 0..bytes);
+                        self.transfer(direction, bytes, || to.backend().write(&to.buffer, &read()?))?;
                     }
                 }
             }
         }
-        self.device().submit()
+        Ok(())
+    }
+
+    fn transfer<T>(&self, direction: &str, bytes: usize, work: impl FnOnce() -> T) -> T {
+        self.profiler.span("transfer", || format!("{direction} {bytes} bytes"), work)
     }
 
     fn launch(&self, launch: &Launch, leases: &[Arc<Lease>], offsets: &[isize], scalars: &[f64]) -> Result<()> {
@@ -204,6 +277,26 @@ impl Executor {
         let offsets: SmallVec<[_; 16]> = launch.offsets.iter().map(offset).collect();
         let scalars: SmallVec<[_; 16]> = launch.scalars.iter().map(|&value| scalars[value]).collect();
         let arguments = Arguments { buffers: &buffers, offsets: &offsets, scalars: &scalars };
-        self.pools[launch.place as usize].backend.launch(&launch.kernel, &arguments)
+        let backend = &self.pools[launch.place as usize].backend;
+        if !self.profiler.is_listening() {
+            return backend.launch(&launch.prepared, &arguments);
+        }
+        let (profiler, kernel) = (self.profiler.clone(), launch.kernel.clone());
+        let (variant, place) = (backend.variant(&launch.prepared), launch.place);
+        let stopwatch = move |start, took| profiler.add(&kernel, variant, place, start, took);
+        backend.launch_timed(&launch.prepared, &arguments, Box::new(stopwatch))
     }
+}
+
+/// Sends a plan's small results to the host, so that reading one takes no submission of its own.
+fn preview(plan: &Plan, leases: &[Arc<Lease>], nodes: &[Arc<Node>]) -> Result<()> {
+    let mut previews = 0;
+    for &(value, slot) in &plan.results {
+        let (lease, bytes) = (&leases[slot], nodes[value].len * nodes[value].dtype.bytes());
+        let is_wanted = bytes <= MAX_PREVIEW_BYTES && previews < MAX_PREVIEWS;
+        previews += usize::from(is_wanted);
+        // A result that was written in place must not inherit the preview of what was there.
+        *lease.preview.lock() = if is_wanted { lease.backend().start_read(&lease.buffer, 0..bytes)? } else { None };
+    }
+    Ok(())
 }

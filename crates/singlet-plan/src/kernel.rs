@@ -180,6 +180,32 @@ impl Kernel {
         self.shape[..self.shape.len() - skipped].iter().product()
     }
 
+    /// The floating-point operations in the kernel's matrix products.
+    pub fn flops(&self) -> usize {
+        if matches!(self.family, Family::Matmul { .. }) { 2 * self.work() } else { 0 }
+    }
+
+    /// A guess at the kernel's time, in multiply-adds. A point that is bound by memory takes as long as 64 of them.
+    pub fn effort(&self) -> usize {
+        match self.flops() {
+            0 => self.work().saturating_mul(64),
+            flops => flops / 2,
+        }
+    }
+
+    /// The sizes of the tensors that the kernel reads and writes. One that is written in place counts twice.
+    pub fn bytes_moved(&self) -> usize {
+        let bytes = |operand: usize| {
+            let layout = self.layout_of(operand, 0);
+            let elements: usize = layout.axes().filter(|&(_, stride)| stride != 0).map(|(size, _)| size).product();
+            elements * self.dtype_of(operand).bytes()
+        };
+        let loads = |operand: usize| self.program.iter().any(|value| value.instruction == Instruction::Load(operand));
+        let bound = (0..self.operands.len()).filter(|&operand| self.operands[operand].binding.is_some());
+        let in_place = self.stores.iter().map(|store| store.operand).filter(|&operand| loads(operand));
+        bound.chain(in_place).map(bytes).sum()
+    }
+
     /// The dtype of an operand's elements.
     pub fn dtype_of(&self, operand: usize) -> DType {
         self.operands[operand].binding.map_or(DType::I32, |binding| self.bindings[binding].dtype)

@@ -14,15 +14,18 @@ mod lower;
 mod passes;
 mod plan;
 mod pool;
+mod profile;
 mod report;
 mod slots;
+mod timeline;
 mod trace;
 mod windows;
 
-pub use backend::{Arguments, Backend, Buffer, Counters, Limits, Prepared, Unsupported};
-pub use executor::{Executor, Settings};
+pub use backend::{Arguments, Backend, Buffer, Counters, Limits, Prepared, Stopwatch, Transfer, Unsupported};
+pub use executor::{Download, Executor, Settings};
 pub use kernel::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
 pub use passes::{Pass, Passes};
+pub use profile::{KernelTime, Profiler};
 pub use report::{Fallback, FallbackCount, Report};
 
 /// Where a value is kept, or a kernel runs.

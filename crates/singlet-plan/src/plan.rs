@@ -1,12 +1,16 @@
 //! Turns a graph into steps: decides where each kernel runs, what is transferred for it, and which slots it binds.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use singlet_ir::{DType, Error, Op, Result};
 
 use crate::group::Group;
 use crate::lower::{Bound, Lowered, lower};
 use crate::slots::{Slot, SlotId, Slots};
 use crate::trace::{Graph, ValueId};
-use crate::{Backend, Family, Kernel, Place, Prepared, Unsupported, fusion, windows};
+use crate::windows::Window;
+use crate::{Backend, Kernel, Place, Prepared, Unsupported, fusion, windows};
 
 /// How to compute a graph. It owns no memory, so it serves every trace of that graph.
 #[derive(Default)]
@@ -27,7 +31,8 @@ pub enum Step {
 
 pub struct Launch {
     pub place: Place,
-    pub kernel: Prepared,
+    pub kernel: Arc<Kernel>,
+    pub prepared: Prepared,
     pub buffers: Vec<SlotId>,
     /// For each operand, the index of its offset in the trace, and a shift to add.
     pub offsets: Vec<(Option<usize>, isize)>,
@@ -39,7 +44,7 @@ pub struct Launch {
 pub struct Cost {
     pub dispatches: u64,
     pub bytes_moved: u64,
-    pub matmul_flops: Vec<(DType, u64)>,
+    pub matmul_flops: BTreeMap<DType, u64>,
 }
 
 impl Plan {
@@ -53,8 +58,9 @@ impl Plan {
         let fallback_of = vec![None; graph.entries.len()];
         let mut planner =
             Planner { graph, backends, last_use, fallback_of, slots: Slots::new(graph), plan: Self::default() };
-        for (turn, group) in groups.iter().enumerate() {
-            planner.schedule(turn, group)?;
+        let turns: Vec<_> = groups.iter().enumerate().collect();
+        for (&(turn, group), placed) in turns.iter().zip(planner.compile(&turns, Place::Device)?) {
+            planner.schedule(turn, group, placed)?;
         }
 
         let Planner { slots, mut plan, .. } = planner;
@@ -91,29 +97,29 @@ struct Planner<'a> {
 struct Placed {
     place: Place,
     lowered: Lowered,
-    windows: Vec<(Prepared, Vec<isize>)>,
+    windows: Vec<(Window, Prepared)>,
 }
 
 impl Planner<'_> {
-    fn schedule(&mut self, turn: usize, group: &Group) -> Result<()> {
-        let placed = match self.compile(turn, group, Place::Device)? {
+    fn schedule(&mut self, turn: usize, group: &Group, on_device: Result<Placed, Unsupported>) -> Result<()> {
+        let placed = match on_device {
             Ok(placed) => placed,
             Err(unsupported) => {
                 let fallback = Some(self.plan.fallbacks.len());
                 group.members.iter().for_each(|member| self.fallback_of[member.value] = fallback);
                 self.plan.fallbacks.push((unsupported, 0));
-                self.compile(turn, group, Place::Host)?.map_err(|Unsupported { op, dtype, reason }| {
-                    Error::Argument { op, operands: dtype.to_string(), reason }
-                })?
+                self.compile(&[(turn, group)], Place::Host)?.remove(0).map_err(
+                    |Unsupported { op, dtype, reason }| Error::Argument { op, operands: dtype.to_string(), reason },
+                )?
             }
         };
         let Placed { place, lowered, windows } = placed;
         let buffers: Vec<SlotId> = lowered.buffers.iter().map(|&bound| self.bind(turn, group, bound, place)).collect();
         self.count(&lowered.kernel, place, windows.len());
-        for (kernel, shifts) in windows {
+        for (Window { kernel, shifts }, prepared) in windows {
             let offsets = lowered.offsets.iter().copied().zip(shifts).collect();
-            let launch = Launch { place, kernel, buffers: buffers.clone(), offsets, scalars: lowered.scalars.clone() };
-            self.plan.steps.push(Step::Launch(launch));
+            let (kernel, buffers, scalars) = (Arc::new(kernel), buffers.clone(), lowered.scalars.clone());
+            self.plan.steps.push(Step::Launch(Launch { place, kernel, prepared, buffers, offsets, scalars }));
         }
         for value in inputs(self.graph, group) {
             if self.dies(value, turn) {
@@ -123,24 +129,26 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn compile(&self, turn: usize, group: &Group, place: Place) -> Result<Result<Placed, Unsupported>> {
+    /// Compiles groups, each with its turn. The backend gets them all at once, so that it can use every core.
+    fn compile(&self, groups: &[(usize, &Group)], place: Place) -> Result<Vec<Result<Placed, Unsupported>>> {
         let backend = self.backends[place as usize];
         let limits = backend.limits();
-        let base = base(self.graph, group);
-        let lowered =
-            lower(self.graph, group, limits.binding_bytes, |value| self.dies(value, turn) && Some(value) != base);
-        let parts = match windows::split(lowered.kernel.clone(), limits) {
-            Ok(parts) => parts,
-            Err(unsupported) => return Ok(Err(unsupported)),
-        };
-        let mut windows = Vec::with_capacity(parts.len());
-        for part in parts {
-            match backend.prepare(&part.kernel)? {
-                Ok(prepared) => windows.push((prepared, part.shifts)),
-                Err(unsupported) => return Ok(Err(unsupported)),
-            }
-        }
-        Ok(Ok(Placed { place, lowered, windows }))
+        let split = groups.iter().map(|&(turn, group)| {
+            let base = base(self.graph, group);
+            let is_expendable = |value| self.dies(value, turn) && Some(value) != base;
+            let lowered = lower(self.graph, group, limits.binding_bytes, is_expendable);
+            windows::split(lowered.kernel.clone(), limits).map(|windows| (lowered, windows))
+        });
+        let split: Vec<_> = split.collect();
+        let kernels = split.iter().flatten().flat_map(|(_, windows)| windows).map(|window| &window.kernel);
+        let mut prepared = backend.prepare_all(&kernels.collect::<Vec<_>>())?.into_iter();
+        let placed = split.into_iter().map(|split| {
+            let (lowered, windows) = split?;
+            let own: Vec<_> = prepared.by_ref().take(windows.len()).collect();
+            let windows = windows.into_iter().zip(own).map(|(window, prepared)| Ok((window, prepared?)));
+            Ok(Placed { place, lowered, windows: windows.collect::<Result<_, Unsupported>>()? })
+        });
+        Ok(placed.collect())
     }
 
     /// Whether nothing can read `value` after this turn.
@@ -186,26 +194,12 @@ impl Planner<'_> {
 
     fn count(&mut self, kernel: &Kernel, place: Place, windows: usize) {
         let cost = &mut self.plan.cost;
-        if let Family::Matmul { lhs, .. } = kernel.family {
-            cost.matmul_flops.push((kernel.dtype_of(lhs), 2 * kernel.work() as u64));
+        if kernel.flops() > 0 {
+            *cost.matmul_flops.entry(kernel.headline().1).or_default() += kernel.flops() as u64;
         }
         if place == Place::Device {
             cost.dispatches += windows as u64;
-            cost.bytes_moved += bytes_moved(kernel) as u64;
+            cost.bytes_moved += kernel.bytes_moved() as u64;
         }
     }
-}
-
-/// The sizes of the tensors that a kernel reads and writes. One that is written in place counts twice.
-fn bytes_moved(kernel: &Kernel) -> usize {
-    let bytes = |operand: usize| {
-        let layout = kernel.layout_of(operand, 0);
-        let elements: usize = layout.axes().filter(|&(_, stride)| stride != 0).map(|(size, _)| size).product();
-        elements * kernel.dtype_of(operand).bytes()
-    };
-    let loads =
-        |operand: usize| kernel.program.iter().any(|value| value.instruction == crate::Instruction::Load(operand));
-    let bound = (0..kernel.operands.len()).filter(|&operand| kernel.operands[operand].binding.is_some());
-    let in_place = kernel.stores.iter().map(|store| store.operand).filter(|&operand| loads(operand));
-    bound.chain(in_place).map(bytes).sum()
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use singlet_ir::{Error, Node, Result, State};
 
-use crate::{Backend, Buffer, Place};
+use crate::{Backend, Buffer, Place, Transfer};
 
 /// Rounds `bytes` up to one of sixteen sizes per power of two, so that it wastes at most a sixteenth.
 pub fn size_class(bytes: usize) -> usize {
@@ -46,6 +46,8 @@ struct Idle {
 /// The use of a buffer, which goes back to the pool when this is dropped.
 pub struct Lease {
     pub buffer: Buffer,
+    /// The whole of the value in the buffer, if it was sent to the host as soon as it was computed.
+    pub preview: Mutex<Option<Arc<dyn Transfer>>>,
     key: (usize, u64),
     pool: Arc<Pool>,
 }
@@ -125,7 +127,7 @@ impl Pool {
     fn hand_out(self: &Arc<Self>, state: &mut Inventory, key: (usize, u64), buffer: Buffer) -> Arc<Lease> {
         state.used += key.0;
         state.peak_used = state.peak_used.max(state.used);
-        Arc::new(Lease { buffer, key, pool: self.clone() })
+        Arc::new(Lease { buffer, preview: Mutex::default(), key, pool: self.clone() })
     }
 }
 

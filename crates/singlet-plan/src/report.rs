@@ -5,8 +5,8 @@ use std::str::FromStr;
 use serde::Serialize;
 use singlet_ir::{DType, Error};
 
-use crate::Unsupported;
 use crate::plan::Plan;
+use crate::{KernelTime, Unsupported};
 
 /// What happens when an op has no kernel on the device, and has to run on the CPU. It is counted in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +53,10 @@ pub struct Report {
     pub fp64_pipelines: u64,
     /// Graphs planned. A repeated step adds none.
     pub plans: u64,
+    /// Buffers made on the device. A repeated step adds none.
+    pub buffers: u64,
+    /// Bind groups made. A repeated step adds none.
+    pub bind_groups: u64,
     /// The most device memory held at once.
     pub peak_bytes: u64,
     /// The most that a backward pass found saved for it, parameters apart.
@@ -61,10 +65,15 @@ pub struct Report {
     pub bytes_moved: u64,
     /// Floating-point operations in matrix products, convolutions and attention, by the dtype of their operands.
     pub matmul_flops: BTreeMap<DType, u64>,
+    /// How often the host waited for the device.
+    pub waits: u64,
     /// Time spent waiting for the device.
     pub wait_seconds: f64,
     /// What ran on the CPU for want of a kernel.
     pub fallbacks: Vec<FallbackCount>,
+    /// The time of each kernel that is known to have ended, the costliest first. Empty unless a profile is written.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<KernelTime>,
 }
 
 /// How often one op ran on the CPU for one reason.
@@ -87,7 +96,7 @@ impl Report {
     pub(crate) fn add(&mut self, plan: &Plan, policy: Fallback) {
         self.dispatches += plan.cost.dispatches;
         self.bytes_moved += plan.cost.bytes_moved;
-        for &(dtype, flops) in &plan.cost.matmul_flops {
+        for (&dtype, flops) in &plan.cost.matmul_flops {
             *self.matmul_flops.entry(dtype).or_default() += flops;
         }
         for (Unsupported { op, dtype, reason }, bytes) in &plan.fallbacks {

@@ -47,7 +47,7 @@ fn axis_to_split(kernel: &Kernel, limits: Limits) -> Result<Option<usize>, Unsup
         return Ok(Some(outer));
     }
     let longest = (0..outer).max_by_key(|&axis| kernel.shape[axis]);
-    Ok(longest.filter(|&axis| kernel.work() > limits.work && kernel.shape[axis] > 1))
+    Ok(longest.filter(|&axis| kernel.effort() > limits.work && kernel.shape[axis] > 1))
 }
 
 impl Window {

@@ -167,6 +167,9 @@ impl Tensor {
             }
         }
         self.device().executor().note_activations(activations.values().sum());
+        if self.is_pending() {
+            self.device().anticipate(&self.view().node);
+        }
         Ok(Gradients::new(gradients))
     }
 }

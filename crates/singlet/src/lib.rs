@@ -50,6 +50,6 @@ pub use singlet_gpu::{
     Adapter, AdapterKind, AdapterLimits, Feature, Features, LimitSet, PassedOver, Support, adapters,
 };
 pub use singlet_ir::{DType, Error, Result};
-pub use singlet_plan::{Fallback, FallbackCount, Report};
-pub use tensor::{Axes, Element, Integer, Operand, Shape, Tensor};
+pub use singlet_plan::{Fallback, FallbackCount, KernelTime, Report};
+pub use tensor::{Axes, Element, Integer, Operand, Reading, Shape, Tensor};
 pub use variable::Variable;

@@ -3,24 +3,27 @@
 mod options;
 mod survey;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Weak};
 
 pub use options::{ByteSize, DeviceOptions, Selection};
 use singlet_cpu::Cpu;
 use singlet_gpu::Gpu;
 use singlet_ir::Node;
-use singlet_plan::{Backend, Executor, Settings};
+use singlet_plan::{Backend, Download, Executor, Profiler, Settings};
 pub use survey::KernelChoice;
 
-use crate::{Adapter, Report, Result, Variable};
+use crate::{Adapter, KernelTime, Report, Result, Variable};
 
 /// A thread that records this many ops without asking for a value flushes anyway, so that its graph stays bounded.
 const MAX_PENDING: usize = 1 << 15;
 
 thread_local! {
     static RECORDED_SINCE_FLUSH: Cell<usize> = const { Cell::new(0) };
+    /// Values that this thread's next flush on their device computes, if anything still holds them.
+    static ANTICIPATED: RefCell<Vec<(Weak<Open>, Weak<Node>)>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A GPU or the CPU, opened for work. Clones are the same device, and can be used from any thread.
@@ -44,14 +47,15 @@ impl Device {
 
     /// The CPU. Every call gives the same device.
     pub fn cpu() -> Self {
-        static CPU: LazyLock<Device> =
-            LazyLock::new(|| Device::new(None, DeviceOptions::new().settings(), options::CPU_WAS_ASKED.into()));
+        static CPU: LazyLock<Device> = LazyLock::new(|| {
+            Device::new(None, DeviceOptions::new().settings(), Arc::default(), options::CPU_WAS_ASKED.into())
+        });
         CPU.clone()
     }
 
-    fn new(gpu: Option<Gpu>, settings: Settings, choice: String) -> Self {
+    fn new(gpu: Option<Gpu>, settings: Settings, profiler: Arc<Profiler>, choice: String) -> Self {
         let backend = gpu.clone().map_or_else(|| Box::new(Cpu::new()) as Box<dyn Backend>, |gpu| Box::new(gpu));
-        Self(Arc::new(Open { executor: Executor::new(backend, Box::new(Cpu::new()), settings), gpu, choice }))
+        Self(Arc::new(Open { executor: Executor::new(backend, Box::new(Cpu::new()), settings, profiler), gpu, choice }))
     }
 
     /// The adapter's name, or `"CPU"`.
@@ -85,15 +89,53 @@ impl Device {
         self.0.executor.synchronize()
     }
 
+    /// Runs `work`, waits for what it started, and returns with its result the time of each kernel, the costliest first.
+    ///
+    /// Times come from the adapter's timestamps. Where it has none, the host waits for each kernel in turn.
+    pub fn time_kernels<T>(&self, work: impl FnOnce() -> T) -> Result<(T, Vec<KernelTime>)> {
+        self.0.executor.time_kernels(work)
+    }
+
+    /// Destroys the wgpu device, to test what a program does when one is lost. The CPU cannot be lost.
+    #[doc(hidden)]
+    pub fn destroy(&self) {
+        self.0.gpu.iter().for_each(Gpu::destroy);
+    }
+
     pub(crate) fn executor(&self) -> &Executor {
         &self.0.executor
     }
 
     /// Starts the work that `roots` and this thread's pending assignments need.
-    pub(crate) fn flush(&self, mut roots: Vec<Arc<Node>>) -> Result<()> {
+    pub(crate) fn flush(&self, roots: Vec<Arc<Node>>) -> Result<()> {
+        self.0.executor.flush(&self.with_pending(roots))
+    }
+
+    /// A flush that also computes `node`, and starts reading these of its elements.
+    pub(crate) fn start_download(
+        &self,
+        mut roots: Vec<Arc<Node>>,
+        node: &Arc<Node>,
+        elements: Range<usize>,
+    ) -> Result<Download> {
+        roots.push(node.clone());
+        self.0.executor.start_download(&self.with_pending(roots), node, elements)
+    }
+
+    /// Says that `node` is likely to be read after the next flush, which had therefore better compute it.
+    pub(crate) fn anticipate(&self, node: &Arc<Node>) {
+        ANTICIPATED.with_borrow_mut(|nodes| nodes.push((Arc::downgrade(&self.0), Arc::downgrade(node))));
+    }
+
+    fn with_pending(&self, mut roots: Vec<Arc<Node>>) -> Vec<Arc<Node>> {
         RECORDED_SINCE_FLUSH.set(0);
         roots.extend(Variable::take_assignments(self));
-        self.0.executor.flush(&roots)
+        ANTICIPATED.with_borrow_mut(|nodes| {
+            let is_here = |device: &Weak<Open>| device.as_ptr() == Arc::as_ptr(&self.0);
+            let taken = nodes.extract_if(.., |(device, node)| is_here(device) || node.strong_count() == 0);
+            roots.extend(taken.filter_map(|(_, node)| node.upgrade()));
+        });
+        roots
     }
 
     pub(crate) fn note_recorded(&self, node: &Arc<Node>) {

@@ -1,9 +1,10 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use singlet_gpu::{Gpu, Request};
-use singlet_plan::Settings;
+use singlet_plan::{Profiler, Settings};
 
 use crate::{AdapterKind, Device, Error, Fallback, Feature, LimitSet, Result, adapters};
 
@@ -40,6 +41,7 @@ pub struct DeviceOptions {
     memory_limit: Option<ByteSize>,
     fallback: Fallback,
     is_unfused: bool,
+    profile: Option<PathBuf>,
 }
 
 impl DeviceOptions {
@@ -49,13 +51,13 @@ impl DeviceOptions {
     }
 
     /// The defaults, changed by `SINGLET_DEVICE`, `SINGLET_DISABLE`, `SINGLET_LIMITS`, `SINGLET_MEMORY_LIMIT`,
-    /// `SINGLET_FALLBACK` and `SINGLET_EMIT_SHADERS`.
+    /// `SINGLET_FALLBACK`, `SINGLET_EMIT_SHADERS` and `SINGLET_PROFILE`.
     pub fn from_env() -> Result<Self> {
         let features = |list: &str| list.split(',').filter(|name| !name.trim().is_empty()).map(str::parse).collect();
         let request = Request {
             disabled: variable("SINGLET_DISABLE", features)?.unwrap_or_default(),
             limits: variable("SINGLET_LIMITS", str::parse)?.unwrap_or_default(),
-            emit_shaders: std::env::var_os("SINGLET_EMIT_SHADERS").filter(|path| !path.is_empty()).map(PathBuf::from),
+            emit_shaders: path_variable("SINGLET_EMIT_SHADERS"),
             ..Request::default()
         };
         Ok(Self {
@@ -64,6 +66,7 @@ impl DeviceOptions {
             memory_limit: variable("SINGLET_MEMORY_LIMIT", str::parse)?,
             fallback: variable("SINGLET_FALLBACK", str::parse)?.unwrap_or_default(),
             is_unfused: false,
+            profile: path_variable("SINGLET_PROFILE"),
         })
     }
 
@@ -103,6 +106,19 @@ impl DeviceOptions {
     /// Writes every shader that is compiled to `folder`, as `.wgsl` and `.spv`.
     pub fn emit_shaders(mut self, folder: impl Into<PathBuf>) -> Self {
         self.request.emit_shaders = Some(folder.into());
+        self
+    }
+
+    /// Writes a trace of the kernels, transfers, compilations and fallbacks to `file`, for Chrome or Perfetto to show.
+    /// The device's [report](Device::report) then has the time of each kernel.
+    pub fn profile(self, file: impl Into<PathBuf>) -> Self {
+        Self { profile: Some(file.into()), ..self }
+    }
+
+    /// Lowers the bound on the work in one submission, in multiply-adds, to test the splitting with small tensors.
+    #[doc(hidden)]
+    pub fn submission_limit(mut self, multiply_adds: usize) -> Self {
+        self.request.max_effort = Some(multiply_adds);
         self
     }
 
@@ -149,14 +165,19 @@ impl DeviceOptions {
         if adapter.is_none() && self.selection == Selection::Auto {
             tracing::info!("using the CPU: {choice}");
         }
-        let gpu = adapter.map(|adapter| Gpu::open(&Request { adapter, ..self.request.clone() })).transpose()?;
-        Ok(Device::new(gpu, self.settings(), choice))
+        let profiler = Arc::new(self.profile.as_deref().map(Profiler::tracing).transpose()?.unwrap_or_default());
+        let gpu = adapter.map(|adapter| Gpu::open(&Request { adapter, ..self.request.clone() }, profiler.clone()));
+        Ok(Device::new(gpu.transpose()?, self.settings(), profiler, choice))
     }
 
     pub(super) fn settings(&self) -> Settings {
         let memory_limit = self.memory_limit.map(|limit| usize::try_from(limit.0).unwrap_or(usize::MAX));
         Settings { fallback: self.fallback, memory_limit, fuse: !self.is_unfused }
     }
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
 fn variable<T>(name: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {

@@ -15,6 +15,7 @@ pub use arguments::{Axes, Integer, Operand, Shape};
 pub(crate) use checks::Checks;
 pub use element::Element;
 pub(crate) use primitives::broadcast_shapes;
+pub use read::Reading;
 use singlet_ir::{Layout, State, View};
 
 use crate::autograd::Record;

@@ -1,24 +1,81 @@
 //! The calls that make work happen.
 
+use std::fmt;
+
+use singlet_plan::Download;
+
 use super::element::decode;
 use crate::{Device, Element, Result, Tensor};
+
+/// A tensor's elements on their way to the host. See [`Tensor::start_read`].
+#[must_use]
+pub struct Reading {
+    /// Kept so that nothing is written over it.
+    tensor: Tensor,
+    /// `None` if there are no elements.
+    download: Option<Download>,
+}
+
+impl Reading {
+    /// Waits for the elements and returns them in row-major order, converted to `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        decode(&self.bytes()?, self.tensor.dtype()).map_err(|value| {
+            let reason = format!("{value} is not a value of {}", std::any::type_name::<T>());
+            Tensor::refuse("to_vec", &[&self.tensor], reason)
+        })
+    }
+
+    /// Waits for the one element and returns it.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        self.tensor.require_one_element()?;
+        Ok(self.to_vec()?[0])
+    }
+
+    fn bytes(&self) -> Result<Vec<u8>> {
+        self.tensor.checks.verify()?;
+        self.download
+            .as_ref()
+            .map_or(Ok(Vec::new()), |download| self.tensor.device.executor().finish_download(download))
+    }
+}
+
+impl fmt::Debug for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reading").field(&self.tensor).finish()
+    }
+}
 
 impl Tensor {
     /// Computes the elements and returns them in row-major order, converted to `T`.
     ///
     /// This is where an index out of range, anywhere among the ops that the tensor rests on, is reported at the latest.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        decode(&self.to_bytes()?, self.dtype()).map_err(|value| {
-            Tensor::refuse("to_vec", &[self], format!("{value} is not a value of {}", std::any::type_name::<T>()))
-        })
+        self.start_read()?.to_vec()
     }
 
     /// Computes and returns the one element.
     pub fn item<T: Element>(&self) -> Result<T> {
-        if self.len() != 1 {
-            return Err(Tensor::refuse("item", &[self], "it needs exactly one element"));
+        self.require_one_element()?;
+        self.start_read()?.item()
+    }
+
+    /// Starts computing the elements and sending them to the host, and returns without waiting for a GPU.
+    ///
+    /// ```
+    /// # let device = singlet::Device::best()?;
+    /// let total = singlet::Tensor::arange(5, &device)?.sum(.., false)?.start_read()?;
+    /// // The host is free here, to prepare the next batch or to start the next step.
+    /// assert_eq!(total.item::<i32>()?, 10);
+    /// # Ok::<(), singlet::Error>(())
+    /// ```
+    pub fn start_read(&self) -> Result<Reading> {
+        if self.is_empty() {
+            return Ok(Reading { tensor: self.detach(), download: None });
         }
-        Ok(self.to_vec()?[0])
+        let tensor = if self.layout().is_contiguous() { self.detach() } else { self.copied() };
+        let (flags, start) = (self.checks.flags().collect(), tensor.layout().offset as usize);
+        let download = self.device.start_download(flags, &tensor.view.node, start..start + self.len())?;
+        Ok(Reading { tensor, download: Some(download) })
     }
 
     /// Starts computing these tensors together, without reading them or waiting.
@@ -45,13 +102,10 @@ impl Tensor {
 
     /// The elements as they are stored, in row-major order.
     pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
-        if self.is_empty() {
-            return self.checks.verify().map(|()| Vec::new());
-        }
-        let dense = if self.layout().is_contiguous() { self.detach() } else { self.copied() };
-        self.device.flush(self.checks.flags().chain([dense.view.node.clone()]).collect())?;
-        self.checks.verify()?;
-        let start = dense.layout().offset as usize;
-        self.device.executor().download(&dense.view.node, start..start + self.len())
+        self.start_read()?.bytes()
+    }
+
+    fn require_one_element(&self) -> Result<()> {
+        (self.len() == 1).then_some(()).ok_or_else(|| Tensor::refuse("item", &[self], "it needs exactly one element"))
     }
 }
