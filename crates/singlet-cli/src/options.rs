@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
-use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection};
+use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
+use singlet_models::Model;
 use singlet_models::data::{Column, Columns};
 
 use crate::{profile, terminal};
@@ -92,6 +93,31 @@ impl ColumnFlags {
         (columns.text, columns.target) = (self.text_column.clone(), self.target_column.clone());
         (columns.pair, columns.features) = (self.pair_column.clone(), self.features_column.clone());
         columns
+    }
+}
+
+#[derive(Args)]
+pub struct PrecisionFlag {
+    /// f32, bf16, f16, bf16-true or f64. bf16 and f16 are mixed, with f32 weights
+    #[arg(long, default_value = "f32")]
+    precision: singlet::Precision,
+}
+
+impl PrecisionFlag {
+    /// Sets the model's precision, and says how the device runs a half type.
+    pub fn apply(&self, model: &mut Model, device: &Device) -> Result<()> {
+        let (precision, products) = (self.precision, self.precision.products());
+        if products.is_half() {
+            let how = match device.adapter().map(|adapter| adapter.support(products)) {
+                Some(Support::Native) => "native on this device",
+                _ => "emulated on this device: stored in two bytes, computed in f32",
+            };
+            terminal::note(format_args!(
+                "precision: {precision}, with {} weights; {products} is {how}",
+                precision.weights()
+            ));
+        }
+        Ok(model.set_precision(precision)?)
     }
 }
 

@@ -51,5 +51,6 @@ pub use generate::Generated;
 pub use metrics::Evaluation;
 pub use model::{Decoding, Model, Preprocessing};
 pub use resnet::ResNet;
+pub use singlet::optim::Schedule;
 pub use t5::T5;
-pub use train::{Metric, OptimizerKind, Recipe, Schedule, Span, Step, Summary, Trainer};
+pub use train::{Metric, OptimizerKind, Recipe, Span, Step, Summary, Trainer};

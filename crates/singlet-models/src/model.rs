@@ -6,7 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use singlet::{Device, Variable, no_grad};
+use singlet::nn::{Module, Visitor};
+use singlet::{Device, Precision, Tensor, Variable, no_grad};
 
 use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens, target_count};
 use crate::classifier::{self, Classifier, ClassifierSize};
@@ -61,6 +62,7 @@ impl Default for Decoding {
 pub struct Model {
     pub(crate) architecture: Box<dyn Architecture>,
     preprocessing: Preprocessing,
+    precision: Precision,
 }
 
 impl Model {
@@ -78,7 +80,7 @@ impl Model {
             }
             None => return Err(source.error(format!("{CONFIG} has no `model_type` to name the architecture"))),
         };
-        let mut model = Self { architecture, preprocessing: Preprocessing::default() };
+        let mut model = Self::new(architecture);
         if let Some(preprocessing) = source.optional_json(PREPROCESSING)? {
             model
                 .set_preprocessing(preprocessing)
@@ -89,10 +91,11 @@ impl Model {
 
     /// A small untrained transformer that knows the words and the labels of `examples`.
     pub fn classifier(examples: &[Example], size: ClassifierSize, device: &Device) -> Result<Self> {
-        Ok(Self {
-            architecture: Box::new(Classifier::new(examples, size, device)?),
-            preprocessing: Preprocessing::default(),
-        })
+        Ok(Self::new(Box::new(Classifier::new(examples, size, device)?)))
+    }
+
+    fn new(architecture: Box<dyn Architecture>) -> Self {
+        Self { architecture, preprocessing: Preprocessing::default(), precision: Precision::F32 }
     }
 
     /// What the model makes of a text.
@@ -120,6 +123,18 @@ impl Model {
         let shortest = preprocessing.max_length.min(preprocessing.max_target_length);
         require(shortest > 0, "the maximum lengths must be at least 1")?;
         self.preprocessing = preprocessing;
+        Ok(())
+    }
+
+    /// The precision of training, evaluation and prediction. A model is loaded in f32.
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    /// Changes the precision, and converts the weights if that keeps them in another dtype.
+    pub fn set_precision(&mut self, precision: Precision) -> Result<()> {
+        self.cast_parameters(precision.weights())?;
+        self.precision = precision;
         Ok(())
     }
 
@@ -173,6 +188,11 @@ impl Model {
         Ok(encoded)
     }
 
+    /// The mean loss over the batch's target ids, in the model's precision.
+    pub(crate) fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
+        self.precision.run(|| self.architecture.loss(batch, dropout))
+    }
+
     pub(crate) fn evaluate_encoded(
         &self,
         examples: &[Example],
@@ -190,8 +210,7 @@ impl Model {
         known.sort_by_key(|example| example.source.ids.len());
         let mut total = 0.0;
         for batch in known.chunks(decoding.batch_size) {
-            let loss = no_grad(|| self.architecture.loss(batch, 0.0))?.item::<f32>()?;
-            total += f64::from(loss) * target_count(batch) as f64;
+            total += no_grad(|| self.loss(batch, 0.0))?.item::<f64>()? * target_count(batch) as f64;
         }
         if !total.is_finite() {
             return Err(Error::NonFinite(format!("the evaluation loss is {total}")));
@@ -223,7 +242,8 @@ impl Model {
         let mut predictions = Vec::with_capacity(encoded.len());
         for indices in order.chunks(decoding.batch_size) {
             let batch: Vec<&Encoded> = indices.iter().map(|&index| &encoded[index]).collect();
-            predictions.extend(indices.iter().zip(no_grad(|| self.architecture.predict(&batch, search))?));
+            let predict = || self.precision.run(|| self.architecture.predict(&batch, search));
+            predictions.extend(indices.iter().zip(no_grad(predict)?));
         }
         predictions.sort_by_key(|(index, _)| **index);
 
@@ -243,6 +263,14 @@ impl Model {
         };
         warn("texts", self.preprocessing.max_length, |example| example.source.truncated);
         warn("targets", self.preprocessing.max_target_length, |example| example.target.truncated);
+    }
+}
+
+impl Module for Model {
+    fn visit(&self, visitor: &mut Visitor) {
+        for (name, variable) in self.architecture.named_parameters() {
+            visitor.parameter(&name, &variable);
+        }
     }
 }
 

@@ -22,6 +22,11 @@ pub fn autocast<T, E: From<Error>>(dtype: DType, work: impl FnOnce() -> Result<T
     with_setting(&HALF_TYPE, dtype.is_half().then_some(dtype), work)
 }
 
+/// The half type that [`autocast`] has switched on for this thread, if any.
+pub fn autocast_dtype() -> Option<DType> {
+    HALF_TYPE.get()
+}
+
 /// What autocast does to an op's operands. An op that names neither follows the usual promotion.
 #[derive(Clone, Copy)]
 pub enum Policy {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use singlet_ir::Dims;
 
+use crate::gradients::{Collector, Place};
 use crate::scope::with_setting;
 use crate::{DType, Gradients, Result, Tensor, autocast};
 
@@ -31,8 +32,8 @@ pub struct Record {
 }
 
 enum Edges {
-    /// The tensor is a variable's value.
-    Leaf,
+    /// The tensor is a variable's value, which may be packed with others.
+    Leaf(Option<Place>),
     To(Vec<Edge>),
     Released,
 }
@@ -50,7 +51,26 @@ struct Edge {
 
 impl Record {
     pub fn leaf() -> Arc<Self> {
-        Self::new(Edges::Leaf)
+        Self::new(Edges::Leaf(None))
+    }
+
+    /// Notes where this leaf's variable now lies.
+    pub fn place_like(&self, value: &Tensor) {
+        *self.edges.lock() = Edges::Leaf(Place::of(value));
+    }
+
+    /// The id and the place of the packed variable at the end of each edge that can be reached from here.
+    fn packed_inputs(self: &Arc<Self>) -> Vec<(u64, Place)> {
+        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut stack = vec![self.clone()];
+        while let Some(record) = stack.pop() {
+            match &*record.edges.lock() {
+                Edges::Leaf(Some(place)) => found.push((record.id, place.clone())),
+                Edges::To(edges) if seen.insert(record.id) => stack.extend(edges.iter().map(|edge| edge.input.clone())),
+                _ => {}
+            }
+        }
+        found
     }
 
     fn new(edges: Edges) -> Arc<Self> {
@@ -61,7 +81,7 @@ impl Record {
     fn take_edges(&mut self) -> Vec<Edge> {
         match self.edges.get_mut() {
             Edges::To(edges) => std::mem::take(edges),
-            Edges::Leaf | Edges::Released => Vec::new(),
+            Edges::Leaf(_) | Edges::Released => Vec::new(),
         }
     }
 }
@@ -139,13 +159,13 @@ impl Tensor {
         })?;
         let seed = self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self);
 
+        let mut gradients = Collector::new(root.packed_inputs());
         let mut waiting = BTreeMap::from([(root.id, (root, seed))]);
-        let mut gradients = BTreeMap::new();
         let mut activations = FxHashMap::default();
         while let Some((id, (record, gradient))) = waiting.pop_last() {
             let edges = match &mut *record.edges.lock() {
-                Edges::Leaf => {
-                    gradients.insert(id, gradient);
+                Edges::Leaf(_) => {
+                    gradients.add(id, gradient);
                     continue;
                 }
                 Edges::Released => {
@@ -160,9 +180,15 @@ impl Tensor {
             for Edge { input, shape, dtype, saved, rule } in edges {
                 activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
                 let part = autocast(DType::F32, || rule(&gradient, &saved))?.sum_to(&shape).cast(dtype);
-                match waiting.entry(input.id) {
+                let id = input.id;
+                match waiting.entry(id) {
                     Entry::Vacant(slot) => _ = slot.insert((input, part)),
                     Entry::Occupied(mut slot) => slot.get_mut().1 = slot.get().1.add(&part)?,
+                }
+                if gradients.completes(id)
+                    && let Some((_, whole)) = waiting.remove(&id)
+                {
+                    gradients.add(id, whole);
                 }
             }
         }
@@ -170,6 +196,6 @@ impl Tensor {
         if self.is_pending() {
             self.device().anticipate(&self.view().node);
         }
-        Ok(Gradients::new(gradients))
+        Ok(gradients.finish())
     }
 }

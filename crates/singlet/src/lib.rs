@@ -29,6 +29,7 @@ mod gradients;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod precision;
 mod random;
 pub mod safetensors;
 mod scope;
@@ -36,15 +37,16 @@ mod tensor;
 pub mod testing;
 mod variable;
 
-pub use autocast::autocast;
+pub use autocast::{autocast, autocast_dtype};
 pub use autograd::no_grad;
 pub use device::{ByteSize, Device, DeviceOptions, KernelChoice, Selection};
-pub use gradients::Gradients;
+pub use gradients::{Gradients, Vitals};
 pub use half::{bf16, f16};
 pub use ops::{
     AttentionOptions, BatchNormOptions, ConvOptions, LossOptions, LstmOptions, LstmState, LstmWeights, PoolOptions,
     Reduction, RunningStatistics,
 };
+pub use precision::Precision;
 pub use random::manual_seed;
 pub use singlet_gpu::{
     Adapter, AdapterKind, AdapterLimits, Feature, Features, LimitSet, PassedOver, Support, adapters,

@@ -31,19 +31,37 @@ fn scramble(word: u64) -> u64 {
     word ^ (word >> 31)
 }
 
+fn key(seed: u64, draw: u64) -> u64 {
+    scramble(scramble(seed).wrapping_add(draw))
+}
+
 /// Integers, uniform over all of i32.
 fn bits(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
-    let positions = Tensor::arange(Tensor::checked_len(op, shape)?, device)?.reshape(shape)?;
+    Tensor::checked_len(op, shape)?;
     let (seed, draws) = STATE.get();
-    STATE.set((seed, draws + 1));
-    let key = scramble(scramble(seed).wrapping_add(draws));
+    STATE.set((seed, draws.wrapping_add(1)));
+    hashed_positions(key(seed, draws), shape, device)
+}
+
+fn hashed_positions(key: u64, shape: &[usize], device: &Device) -> Result<Tensor> {
+    let positions = Tensor::arange(shape.iter().product(), device)?.reshape(shape)?;
     let [low, high] = [key as i32, (key >> 32) as i32].map(|word| positions.constant(word.into(), DType::I32));
     Ok(Tensor::map(Pointwise::Random, &[&positions, &low, &high], DType::I32))
 }
 
 /// Multiples of 2^-24 in [0, 1). Every step is exact, so all devices agree.
+fn fractions(bits: Tensor) -> Result<Tensor> {
+    bits.mul(256)?.cast(DType::F32).mul(0.5_f64.powi(32))?.add(0.5)
+}
+
 fn unit(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
-    bits(op, shape, device)?.mul(256)?.cast(DType::F32).mul(0.5_f64.powi(32))?.add(0.5)
+    fractions(bits(op, shape, device)?)
+}
+
+/// Numbers in [0, 1) from a stream of their own, which leave the thread's random numbers alone.
+pub fn keyed([stream, draw]: [u64; 2], shape: &[usize], device: &Device) -> Result<Tensor> {
+    // The complement keeps small streams apart from the seeds that people choose.
+    fractions(hashed_positions(key(!stream, draw), shape, device)?)
 }
 
 fn require(op: &'static str, holds: bool, reason: impl FnOnce() -> String) -> Result<()> {

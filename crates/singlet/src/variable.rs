@@ -77,6 +77,7 @@ impl Variable {
         if value.is_pending() {
             ASSIGNED.with_borrow_mut(|assigned| assigned.push(Arc::downgrade(&self.0)));
         }
+        self.0.leaf.place_like(&value);
         *self.0.value.lock() = value.as_parameter();
     }
 

@@ -9,7 +9,7 @@ use singlet::{DeviceOptions, Report};
 use singlet_models::{Evaluation, Model, data};
 
 use super::predict::DecodingFlags;
-use crate::options::{self, ColumnFlags};
+use crate::options::{self, ColumnFlags, PrecisionFlag};
 use crate::terminal::{self, print_field};
 
 #[derive(Args)]
@@ -24,6 +24,8 @@ pub struct Flags {
     columns: ColumnFlags,
     #[command(flatten)]
     decoding: DecodingFlags,
+    #[command(flatten)]
+    precision: PrecisionFlag,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -40,7 +42,8 @@ struct Output {
 pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
     let examples = data::read(&flags.data, &flags.columns.columns())?;
     let device = options::open(device)?;
-    let model = Model::load(&flags.model, &device)?;
+    let mut model = Model::load(&flags.model, &device)?;
+    flags.precision.apply(&mut model, &device)?;
     let evaluate = || model.evaluate(&examples, &flags.decoding.decoding());
     let evaluation = terminal::while_showing(format!("evaluating {} examples", examples.len()), evaluate)?;
     if flags.json {

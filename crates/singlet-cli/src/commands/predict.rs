@@ -10,7 +10,7 @@ use singlet::DeviceOptions;
 use singlet_models::data::{self, Example};
 use singlet_models::{Decoding, Model};
 
-use crate::options::{self, ColumnFlags, positive};
+use crate::options::{self, ColumnFlags, PrecisionFlag, positive};
 use crate::terminal::{self, BadInput};
 
 #[derive(Args)]
@@ -28,6 +28,8 @@ pub struct Flags {
     columns: ColumnFlags,
     #[command(flatten)]
     decoding: DecodingFlags,
+    #[command(flatten)]
+    precision: PrecisionFlag,
     /// Follow each prediction with a tab and its probability (for generated text, per token)
     #[arg(long)]
     scores: bool,
@@ -62,7 +64,8 @@ pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
     ensure!(flags.data.is_some() || !flags.columns.any(), BadInput("the column flags need a file: pass --data".into()));
     let from_file = flags.data.map(|path| data::read_unlabelled(path, &flags.columns.columns())).transpose()?;
     let device = options::open(device)?;
-    let model = Model::load(&flags.model, &device)?;
+    let mut model = Model::load(&flags.model, &device)?;
+    flags.precision.apply(&mut model, &device)?;
     let examples = match from_file {
         Some(examples) => examples,
         None if flags.texts.is_empty() => read_stdin()?,

@@ -1,6 +1,6 @@
 //! T5's blocks. None has a bias, and each sublayer reads a normalised copy of the stream and adds to it.
 
-use singlet::{AttentionOptions, Tensor, Variable};
+use singlet::{AttentionOptions, DType, Tensor, Variable, autocast, autocast_dtype};
 
 use super::cache::{KeysAndValues, Past};
 use super::config::{Config, FeedForwardKind};
@@ -168,7 +168,9 @@ impl FeedForward {
         if let Some(linear_input) = &self.linear_input {
             hidden = hidden.mul(&normed.linear(&linear_input.value(), None)?)?;
         }
-        residual(x, &hidden.dropout(dropout)?.linear(&self.output.value(), None)?, dropout)
+        // In Flan-T5 this projection reaches 190,000, and f16 ends at 65,504.
+        let dtype = autocast_dtype().filter(|&dtype| dtype != DType::F16).unwrap_or(DType::F32);
+        residual(x, &autocast(dtype, || hidden.dropout(dropout)?.linear(&self.output.value(), None))?, dropout)
     }
 }
 

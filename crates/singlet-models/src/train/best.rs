@@ -1,10 +1,14 @@
 //! The best model of a run so far.
 
-use singlet::{Tensor, Variable};
+use std::collections::BTreeMap;
+
+use singlet::nn::Module;
+use singlet::{Device, Tensor};
 
 use super::Metric;
 use crate::error::Result;
 use crate::metrics::Evaluation;
+use crate::model::Model;
 
 pub(super) struct Best {
     metric: Metric,
@@ -12,12 +16,12 @@ pub(super) struct Best {
     leader: Option<(usize, Evaluation)>,
     evaluations_since: usize,
     /// On the host, where memory is less scarce.
-    weights: Vec<Vec<f32>>,
+    weights: BTreeMap<String, Tensor>,
 }
 
 impl Best {
     pub fn new(metric: Metric) -> Self {
-        Self { metric, leader: None, evaluations_since: 0, weights: Vec::new() }
+        Self { metric, leader: None, evaluations_since: 0, weights: BTreeMap::new() }
     }
 
     /// Notes an evaluation, and says whether it beats all before it.
@@ -35,17 +39,17 @@ impl Best {
         self.evaluations_since
     }
 
-    pub fn keep(&mut self, parameters: &[(String, Variable)]) -> Result<()> {
-        self.weights =
-            parameters.iter().map(|(_, variable)| variable.value().to_vec()).collect::<singlet::Result<_>>()?;
+    pub fn keep(&mut self, model: &Model) -> Result<()> {
+        for (name, weights) in model.state() {
+            self.weights.insert(name, weights.to_device(&Device::cpu())?);
+        }
         Ok(())
     }
 
     /// Puts back the weights that were kept, and gives their step and evaluation.
-    pub fn restore(self, parameters: &[(String, Variable)]) -> Result<Option<(usize, Evaluation)>> {
-        for ((_, variable), values) in parameters.iter().zip(self.weights) {
-            let current = variable.value();
-            variable.assign(&Tensor::from_slice(&values, current.shape(), current.device())?)?;
+    pub fn restore(self, model: &Model) -> Result<Option<(usize, Evaluation)>> {
+        if self.leader.is_some() {
+            model.load_state(&self.weights)?;
         }
         Ok(self.leader)
     }

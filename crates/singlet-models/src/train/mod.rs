@@ -4,16 +4,15 @@ mod best;
 mod order;
 mod recipe;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Instant;
 
 use serde::Serialize;
-use singlet::optim::{Adam, AdamW, Optimizer, Sgd};
-use singlet::{Gradients, Tensor, Variable};
+use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
+use singlet::{Gradients, Precision, Tensor, Variable};
 
 use self::best::Best;
-pub use self::recipe::{Metric, OptimizerKind, Recipe, Schedule, Span};
+pub use self::recipe::{Metric, OptimizerKind, Recipe, Span};
 use crate::architecture::{Encoded, Task, target_count};
 use crate::data::{Example, Labels};
 use crate::error::{Error, Result, require};
@@ -53,6 +52,8 @@ pub struct Step {
 pub struct Summary {
     /// The steps that were taken.
     pub steps: usize,
+    /// How often a gradient overflowed in f16. Each time, the batch was repeated at a lower loss scale.
+    pub skipped_steps: usize,
     /// The last step's loss.
     pub loss: Option<f64>,
     /// The evaluation of the weights that the model ends with.
@@ -71,13 +72,13 @@ pub struct Trainer<'a> {
     recipe: Recipe,
     parameters: Vec<(String, Variable)>,
     optimizer: Box<dyn Optimizer>,
+    /// Only in f16.
+    scaler: Option<LossScaler>,
     training: Vec<Encoded>,
     /// This epoch's order of `training`.
     order: Vec<usize>,
     held_out: Option<(&'a [Example], Vec<Encoded>)>,
     best: Option<Best>,
-    /// Indices into `parameters`.
-    without_gradient: BTreeSet<usize>,
     summary: Summary,
 }
 
@@ -111,14 +112,17 @@ impl<'a> Trainer<'a> {
         Ok(Self {
             model,
             optimizer: optimizer(&recipe, parameters.iter().map(|(_, variable)| variable.clone()).collect()),
+            scaler: (model.precision() == Precision::F16).then(LossScaler::new),
             order: (0..training.len()).collect(),
             training,
             held_out: held_out
                 .map(|examples| Ok::<_, Error>((examples, model.encode(examples, "evaluation")?)))
                 .transpose()?,
             best: watched.map(Best::new),
-            without_gradient: (0..parameters.len()).collect(),
-            summary: Summary::default(),
+            summary: Summary {
+                parameters_without_gradient: parameters.iter().map(|(name, _)| name.clone()).collect(),
+                ..Summary::default()
+            },
             parameters,
             recipe,
         })
@@ -129,14 +133,17 @@ impl<'a> Trainer<'a> {
         self.recipe.length.steps(self.steps_per_epoch())
     }
 
-    /// Takes the next step, or gives `None` when the run is over. A non-finite loss or gradient is an error.
+    /// Takes the next step, or gives `None` when the run is over.
+    ///
+    /// A loss or gradient that is not finite, unless a lower loss scale mends it, is an error and changes no weight.
     pub fn step(&mut self) -> Result<Option<Step>> {
         let done = self.summary.steps;
         if done == self.total_steps() || self.summary.stopped_early {
             return Ok(None);
         }
         let start = Instant::now();
-        let learning_rate = self.recipe.learning_rate_after(done, self.total_steps());
+        let learning_rate =
+            self.recipe.learning_rate * self.recipe.schedule.factor(done, self.recipe.warmup, self.total_steps());
         let (loss, grad_norm) = self.update(learning_rate)?;
         let seconds = start.elapsed().as_secs_f64();
         let number = done + 1;
@@ -151,7 +158,7 @@ impl<'a> Trainer<'a> {
         if let (Some(best), Some(evaluation)) = (&mut self.best, self.summary.evaluation) {
             is_best = best.observe(number, evaluation) && self.recipe.keep_best.is_some();
             if is_best {
-                best.keep(&self.parameters)?;
+                best.keep(self.model)?;
             }
             let out_of_patience = self.recipe.patience.is_some_and(|patience| best.evaluations_since() >= patience);
             self.summary.stopped_early = out_of_patience && number < self.total_steps();
@@ -162,10 +169,8 @@ impl<'a> Trainer<'a> {
     /// Ends the run. Under [`Recipe::keep_best`] it puts the best weights back into the model.
     pub fn finish(self) -> Result<Summary> {
         let mut summary = self.summary;
-        summary.parameters_without_gradient =
-            self.without_gradient.iter().map(|&at| self.parameters[at].0.clone()).collect();
         if let Some(best) = self.best.filter(|_| self.recipe.keep_best.is_some())
-            && let Some((step, evaluation)) = best.restore(&self.parameters)?
+            && let Some((step, evaluation)) = best.restore(self.model)?
         {
             (summary.best_step, summary.evaluation) = (Some(step), Some(evaluation));
         }
@@ -190,36 +195,44 @@ impl<'a> Trainer<'a> {
         let indices = self.order.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
         let rows: Vec<&Encoded> = indices.map(|&index| &self.training[index]).collect();
 
-        singlet::manual_seed(order::derive(self.recipe.seed, done as u64));
-        let (loss, mut gradients) = self.differentiate(&rows)?;
-        self.without_gradient.retain(|&at| gradients.get(&self.parameters[at].1).is_none());
-        let norm = match self.recipe.clip {
-            Some(most) => gradients.clip_norm(most)?,
-            None => gradients.norm()?,
-        };
         self.optimizer.set_learning_rate(learning_rate);
-        // The loss is read last, so that both passes and the update are planned as one.
-        self.optimizer.step(&gradients)?;
-        drop(gradients);
-        Tensor::materialize(&[&loss, &norm])?;
+        let stopped =
+            |cause| Error::NonFinite(format!("training stopped at step {}, which is not finite: {cause}", done + 1));
+        loop {
+            singlet::manual_seed(order::derive(self.recipe.seed, done as u64));
+            let (loss, mut gradients) = self.differentiate(&rows)?;
+            let missing = gradients.missing(&self.parameters);
+            self.summary.parameters_without_gradient.retain(|name| missing.contains(&name.as_str()));
+            let vitals = gradients.require_finite(&loss)?;
+            if let Some(most) = self.recipe.clip {
+                gradients.clip_norm(most)?;
+            }
+            // The loss is read last, so that both passes and the update are planned as one.
+            self.optimizer.step(&gradients)?;
+            drop(gradients);
 
-        let (loss, norm) = (loss.item::<f32>()?, norm.item::<f32>()?);
-        if !(loss.is_finite() && norm.is_finite()) {
-            return Err(Error::NonFinite(format!(
-                "training stopped at step {}, which is not finite: the loss is {loss} and the gradient norm {norm}\n\
-                 help: lower the learning rate, or clip the gradients",
-                done + 1
-            )));
+            let (loss, norm) = (vitals.loss()?, vitals.norm()?);
+            let was_taken = match &mut self.scaler {
+                Some(scaler) => scaler.update(&vitals).map_err(|error| stopped(error.to_string()))?,
+                None if vitals.are_finite()? => true,
+                None => {
+                    let help = "help: lower the learning rate, or clip the gradients";
+                    return Err(stopped(format!("the loss is {loss} and the gradient norm {norm}\n{help}")));
+                }
+            };
+            if was_taken {
+                return Ok((loss, norm));
+            }
+            self.summary.skipped_steps += 1;
         }
-        Ok((loss.into(), norm.into()))
     }
 
     /// The mean loss over `rows` and its gradients, worked out a batch at a time.
     fn differentiate(&self, rows: &[&Encoded]) -> Result<(Tensor, Gradients)> {
         let pass = |batch: &[&Encoded]| -> Result<(Tensor, Gradients)> {
             let share = target_count(batch) as f64 / target_count(rows) as f64;
-            let loss = self.model.architecture.loss(batch, self.recipe.dropout)?.mul(share)?;
-            let gradients = loss.backward()?;
+            let loss = self.model.loss(batch, self.recipe.dropout)?.mul(share)?;
+            let gradients = self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))?;
             Ok((loss, gradients))
         };
         if rows.len() <= self.recipe.batch_size {

@@ -1,6 +1,6 @@
 //! The choices that make up a training run.
 
-use std::f64::consts::PI;
+use singlet::optim::Schedule;
 
 use crate::error::{Result, require};
 use crate::metrics::Evaluation;
@@ -60,18 +60,6 @@ pub enum OptimizerKind {
     Adam,
     /// Plain stochastic gradient descent.
     Sgd,
-}
-
-/// How the learning rate changes after the warm-up, as in `transformers`' schedules of these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Schedule {
-    /// It stays.
-    Constant,
-    /// It falls to zero in a line.
-    Linear,
-    /// It falls to zero along half a cosine wave.
-    Cosine,
 }
 
 /// A field of [`Evaluation`] to judge a model by.
@@ -152,39 +140,5 @@ impl Recipe {
             )?;
         }
         require((0.0..1.0).contains(&self.dropout), format!("dropout must be from 0 to below 1, not {}", self.dropout))
-    }
-
-    /// The learning rate of the step that follows `done` others, in a run of `total`.
-    pub(super) fn learning_rate_after(&self, done: usize, total: usize) -> f64 {
-        if done < self.warmup {
-            return self.learning_rate * done as f64 / self.warmup as f64;
-        }
-        let progress = (done - self.warmup) as f64 / (total - self.warmup) as f64;
-        self.learning_rate
-            * match self.schedule {
-                Schedule::Constant => 1.0,
-                Schedule::Linear => 1.0 - progress,
-                Schedule::Cosine => 0.5 * (1.0 + (PI * progress).cos()),
-            }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn schedules_rise_from_zero_and_then_fall() {
-        let cases = [
-            (Schedule::Constant, [0.0, 0.5, 1.0, 1.0, 1.0]),
-            (Schedule::Linear, [0.0, 0.5, 1.0, 2.0 / 3.0, 1.0 / 3.0]),
-            (Schedule::Cosine, [0.0, 0.5, 1.0, 0.75, 0.25]),
-        ];
-        for (schedule, expected) in cases {
-            let recipe = Recipe { schedule, warmup: 2, learning_rate: 1.0, ..Recipe::new(1, 1, 0.0) };
-            for (done, expected) in expected.into_iter().enumerate() {
-                assert!((recipe.learning_rate_after(done, 5) - expected).abs() < 1e-12, "{schedule:?}, {done}");
-            }
-        }
     }
 }

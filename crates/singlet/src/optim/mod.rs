@@ -1,11 +1,20 @@
-//! Optimizers, with PyTorch's formulas and defaults.
+//! Optimizers, with PyTorch's formulas and defaults, and what goes with them: groups, schedules and loss scaling.
+//!
+//! The state of f16 and bf16 parameters is kept in f32, and their new values are rounded stochastically.
 
 mod adam;
+mod group;
+mod rounding;
+mod scaler;
+mod schedule;
 mod sgd;
 mod slab;
 mod stepper;
 
 pub use adam::{Adam, AdamW};
+pub use group::Group;
+pub use scaler::LossScaler;
+pub use schedule::Schedule;
 pub use sgd::Sgd;
 
 use crate::{Gradients, Result};
@@ -16,6 +25,7 @@ pub trait Optimizer {
     /// gradient is left exactly as it is: it does not decay, and its count of steps stands still.
     ///
     /// If the gradients rest on an index that is out of range, nothing is updated, and reading the loss says why.
+    /// [`Gradients::require_finite`] guards against an infinite or NaN gradient in the same way.
     fn step(&mut self, gradients: &Gradients) -> Result<()>;
 
     /// Changes the learning rate for the steps to come. That compiles nothing.

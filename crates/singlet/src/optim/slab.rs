@@ -1,84 +1,103 @@
-//! Packs small parameters end to end, so that one dispatch updates many.
+//! Packs parameters end to end, so that one dispatch updates many.
 //!
 //! After a step each parameter is a view of the new slab, so the next step finds the weights and the state packed
-//! already. Only the gradients are written into place, by the kernels that compute them where fusion allows.
+//! already, and the backward pass writes the gradients into a slab of the same shape.
 
 use std::sync::Arc;
 
-use singlet_ir::Layout;
+use singlet_ir::{Dims, Layout};
 
-use super::stepper::Step;
 use crate::{Result, Tensor};
 
-/// A parameter with more elements than this fills a dispatch by itself, and packing would only copy its gradient.
-const MAX_PACKED: usize = 1 << 14;
+/// A parameter with more elements than this fills a dispatch by itself.
+const MAX_PACKED: usize = 1 << 19;
 const MAX_SLAB: usize = 1 << 22;
 
 pub struct Member {
     /// The parameter's place in its optimizer.
     pub index: usize,
-    pub step: Step,
+    /// Members share a slab only if their group and their count of steps are the same.
+    pub group: usize,
+    pub steps: u64,
     pub weights: Tensor,
 }
 
 /// Parameters that are updated as one tensor.
-pub struct Slab(Vec<Member>);
+pub struct Slab {
+    members: Vec<Member>,
+    len: usize,
+}
 
 pub fn group(members: impl Iterator<Item = Member>) -> Vec<Slab> {
-    let (mut alone, mut packed) = (Vec::new(), Vec::<Slab>::new());
+    let mut slabs: Vec<Slab> = Vec::new();
     for member in members {
-        if member.weights.len() > MAX_PACKED {
-            alone.push(Slab(vec![member]));
-        } else if let Some(slab) = packed.iter_mut().find(|slab| slab.admits(&member)) {
-            slab.0.push(member);
-        } else {
-            packed.push(Slab(vec![member]));
+        let len = member.weights.len();
+        match slabs.iter_mut().find(|slab| slab.admits(&member)) {
+            Some(slab) => {
+                slab.members.push(member);
+                slab.len += len;
+            }
+            None => slabs.push(Slab { members: vec![member], len }),
         }
     }
-    packed.into_iter().chain(alone).collect()
+    // Odd sizes go last, so that the others start where a vector can be loaded.
+    for slab in &mut slabs {
+        slab.members.sort_by_key(|member| std::cmp::Reverse(member.weights.len().trailing_zeros().min(2)));
+    }
+    slabs
 }
 
 impl Slab {
     fn admits(&self, member: &Member) -> bool {
-        let first = &self.0[0];
-        (first.step, first.weights.dtype(), first.weights.device())
-            == (member.step, member.weights.dtype(), member.weights.device())
-            && (self.0.len() + 1) * MAX_PACKED <= MAX_SLAB
+        let first = self.first();
+        [first, member].iter().all(|member| (1..=MAX_PACKED).contains(&member.weights.len()))
+            && self.len + member.weights.len() <= MAX_SLAB
+            && (first.group, first.steps, first.weights.dtype(), first.weights.device())
+                == (member.group, member.steps, member.weights.dtype(), member.weights.device())
     }
 
-    pub fn step(&self) -> Step {
-        self.0[0].step
+    pub fn first(&self) -> &Member {
+        &self.members[0]
     }
 
-    /// One tensor of each member, end to end. A lone member's keeps its shape and its layout.
+    /// One tensor of each member, end to end, each in the order of its weights. A lone member's keeps its shape.
     pub fn pack(&self, tensor_of: impl Fn(&Member) -> Tensor) -> Result<Tensor> {
-        if let [only] = &self.0[..] {
-            return Ok(tensor_of(only));
+        if let [only] = &self.members[..] {
+            let tensor = tensor_of(only);
+            let pins_more = tensor.view().node.len > tensor.len();
+            return Ok(if pins_more { tensor.copied_in(&only.order()) } else { tensor });
         }
-        let parts: Vec<Tensor> = self.0.iter().map(tensor_of).map(|part| part.reshaped(&[part.len()])).collect();
+        let parts: Vec<Tensor> = self.members.iter().map(|member| tensor_of(member).permuted(member.order())).collect();
         let node = &parts[0].view().node;
         let end = parts.iter().try_fold(0, |end, part| {
             let follows = Arc::ptr_eq(&part.view().node, node)
                 && part.layout().is_contiguous()
                 && part.layout().offset == end as isize;
-            (follows || part.is_empty()).then(|| end + part.len())
+            follows.then(|| end + part.len())
         });
         if end == Some(node.len) {
-            Ok(parts[0].with_layout(Layout::contiguous(&[node.len])))
-        } else {
-            Tensor::cat(&parts, 0)
+            return Ok(parts[0].with_layout(Layout::contiguous(&[node.len])));
         }
+        Tensor::cat(&parts.iter().map(|part| part.reshaped(&[part.len()])).collect::<Vec<_>>(), 0)
     }
 
     /// Each member's index, and a function that finds its part in a packed tensor.
     pub fn parts(&self) -> impl Iterator<Item = (usize, impl Fn(&Tensor) -> Tensor)> {
-        self.0.iter().scan(0, move |end, member| {
+        self.members.iter().scan(0, move |end, member| {
             let start = std::mem::replace(end, *end + member.weights.len());
-            let unpack = move |packed: &Tensor| match self.0.len() {
+            let order = member.order();
+            let shape = member.weights.layout().permute(&order).shape;
+            let unpack = move |packed: &Tensor| match self.members.len() {
                 1 => packed.clone(),
-                _ => packed.sliced(0, start, member.weights.len(), 1).reshaped(member.weights.shape()),
+                _ => packed.sliced(0, start, member.weights.len(), 1).reshaped(&shape).unpermuted(&order),
             };
             Some((member.index, unpack))
         })
+    }
+}
+
+impl Member {
+    fn order(&self) -> Dims {
+        self.weights.layout().memory_order()
     }
 }

@@ -1,9 +1,12 @@
 //! What every optimizer does around its formula.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
-use super::slab;
-use crate::{Error, Gradients, Result, Tensor, Variable};
+use super::group::GroupSettings;
+use super::slab::{self, Member, Slab};
+use super::{Group, rounding};
+use crate::tensor::Checks;
+use crate::{Error, Gradients, Result, Tensor, Variable, Vitals};
 
 /// One optimizer's formula.
 pub trait Rule {
@@ -18,7 +21,7 @@ pub trait Rule {
 }
 
 /// The numbers of one update.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Step {
     /// From 1.
     pub number: u64,
@@ -31,20 +34,23 @@ pub struct Stepper<R> {
     pub rule: R,
     pub learning_rate: f64,
     pub weight_decay: f64,
+    groups: Vec<GroupSettings>,
     parameters: Vec<Parameter>,
+    /// The last step, if the device may have refused it, and the parameters that have counted it.
+    in_doubt: Option<(Vitals, Vec<usize>)>,
 }
 
 #[derive(Debug)]
 struct Parameter {
     variable: Variable,
+    group: usize,
     steps: u64,
-    /// Empty until the first step.
+    /// Means nothing until the first step.
     state: Vec<Tensor>,
 }
 
-/// New values for a parameter, not yet given to it.
-struct Update {
-    index: usize,
+/// A slab's weights and state.
+struct Values {
     weights: Tensor,
     state: Vec<Tensor>,
 }
@@ -59,87 +65,140 @@ pub fn require(name: &'static str, value: f64, holds: bool, expected: &str) -> R
 
 /// Zeros that are in memory, and lie there as `tensor` does, so that the first step needs no kernel of its own.
 fn stored_zeros_like(tensor: &Tensor) -> Result<Tensor> {
-    let order = tensor.layout().memory_order();
-    let zeros = tensor.zeros_shaped(tensor.shape()).permuted(order.clone()).copied().unpermuted(&order);
+    let zeros = tensor.zeros_shaped(tensor.shape()).copied_in(&tensor.layout().memory_order());
     Tensor::materialize(&[&zeros])?;
     Ok(zeros)
 }
 
 impl<R: Rule> Stepper<R> {
     pub fn new(rule: R, variables: impl IntoIterator<Item = Variable>, weight_decay: f64) -> Self {
-        // A tied weight may be listed twice, and must still be updated once.
-        let mut seen = FxHashSet::default();
-        let variables = variables.into_iter().filter(|variable| seen.insert(variable.id()));
-        let parameters = variables.map(|variable| Parameter { variable, steps: 0, state: Vec::new() }).collect();
-        let stepper = Self { rule, learning_rate: 1e-3, weight_decay, parameters };
-        // Only an optimisation: a step packs whatever it finds unpacked, and reports what stands in the way.
-        _ = stepper.pack_weights();
+        let (groups, parameters) = (Vec::new(), Vec::new());
+        let mut stepper = Self { rule, learning_rate: 1e-3, weight_decay, groups, parameters, in_doubt: None };
+        stepper.add_group(Group::new(variables));
         stepper
     }
 
-    /// Packs the weights before the first forward pass, so that it compiles the kernels that later ones will use.
-    fn pack_weights(&self) -> Result<()> {
-        let trainable = (0..self.parameters.len()).filter(|&index| self.parameters[index].variable.is_trainable());
-        for slab in slab::group(trainable.map(|index| self.member(index))) {
-            let weights = slab.pack(|member| member.weights.clone())?;
-            Tensor::materialize(&[&weights])?;
-            slab.parts().for_each(|(index, unpack)| self.parameters[index].variable.rebind(unpack(&weights)));
+    /// A variable that is here already moves to the group, so a tied weight that is listed twice is updated once.
+    pub fn add_group(&mut self, Group { parameters, settings }: Group) {
+        let group = self.groups.len();
+        self.groups.push(settings);
+        let mut indices: FxHashMap<u64, usize> =
+            self.parameters.iter().map(|known| known.variable.id()).zip(0..).collect();
+        for variable in parameters {
+            let index = *indices.entry(variable.id()).or_insert_with(|| {
+                self.parameters.push(Parameter { variable, group, steps: 0, state: Vec::new() });
+                self.parameters.len() - 1
+            });
+            self.parameters[index].group = group;
+        }
+        // Packed before the first forward pass, so that it compiles the kernels that later ones will use. That is only
+        // an optimisation: a step packs whatever it finds unpacked, and reports what stands in the way.
+        _ = self.pack();
+    }
+
+    pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        self.validate()?;
+        self.settle();
+        let (moving, idle): (Vec<usize>, Vec<usize>) =
+            self.trainable().partition(|&index| gradients.unscaled(&self.parameters[index].variable).is_some());
+        let checks = gradients.checks().merged()?;
+        let slabs = self.slabs(&moving);
+        let updates = slabs.iter().map(|slab| self.updated(slab, gradients, &checks)).collect::<Result<Vec<_>>>()?;
+        slabs.iter().zip(&updates).for_each(|(slab, values)| self.assign(slab, values));
+        moving.iter().for_each(|&index| self.parameters[index].steps += 1);
+        self.in_doubt = gradients.vitals().map(|vitals| (vitals.clone(), moving));
+
+        // Once the old values have no handle left, the planner writes the new ones over them.
+        drop(slabs);
+        Tensor::materialize(&updates.iter().flat_map(Values::tensors).collect::<Vec<_>>())?;
+        if idle.is_empty() { Ok(()) } else { self.pack() }
+    }
+
+    fn validate(&self) -> Result<()> {
+        require("learning rate", self.learning_rate, self.learning_rate >= 0.0, "0 or more")?;
+        for &GroupSettings { learning_rate_factor: factor, weight_decay } in &self.groups {
+            let weight_decay = weight_decay.unwrap_or(self.weight_decay);
+            require("factor of the learning rate", factor, factor >= 0.0, "0 or more")?;
+            require("weight decay", weight_decay, weight_decay >= 0.0, "0 or more")?;
+        }
+        self.rule.validate()
+    }
+
+    /// Takes back the count of a step that the device refused. Whoever asked about it has done the waiting already.
+    fn settle(&mut self) {
+        // A step whose numbers cannot even be read rested on a failed check, and was refused too.
+        if let Some((_, counted)) = self.in_doubt.take().filter(|(vitals, _)| vitals.are_finite() != Ok(true)) {
+            counted.into_iter().for_each(|index| self.parameters[index].steps -= 1);
+        }
+    }
+
+    fn trainable(&self) -> impl Iterator<Item = usize> {
+        (0..self.parameters.len()).filter(|&index| self.parameters[index].variable.is_trainable())
+    }
+
+    fn slabs(&self, indices: &[usize]) -> Vec<Slab> {
+        slab::group(indices.iter().map(|&index| {
+            let Parameter { variable, group, steps, .. } = &self.parameters[index];
+            Member { index, group: *group, steps: *steps, weights: variable.value().detach() }
+        }))
+    }
+
+    /// Packs every parameter by its group and its count of steps. Sums then add up in an order that does not depend on
+    /// how the run got here, which a resumed run relies on.
+    fn pack(&mut self) -> Result<()> {
+        // One slab at a time, so that its parts are freed before the next is copied.
+        for slab in self.slabs(&self.trainable().collect::<Vec<_>>()) {
+            let values = self.packed(&slab)?;
+            if values.tensors().any(Tensor::is_pending) {
+                Tensor::materialize(&values.tensors().collect::<Vec<_>>())?;
+                self.assign(&slab, &values);
+            }
         }
         Ok(())
     }
 
-    fn member(&self, index: usize) -> slab::Member {
-        let Parameter { variable, steps, .. } = &self.parameters[index];
-        let step = Step { number: steps + 1, learning_rate: self.learning_rate, weight_decay: self.weight_decay };
-        slab::Member { index, step, weights: variable.value().detach() }
+    /// The slab as it is. Before its first step it has no state.
+    fn packed(&self, slab: &Slab) -> Result<Values> {
+        let slots = if slab.first().steps == 0 { 0 } else { self.parameters[slab.first().index].state.len() };
+        let state = (0..slots).map(|slot| slab.pack(|member| self.parameters[member.index].state[slot].clone()));
+        Ok(Values { weights: slab.pack(|member| member.weights.clone())?, state: state.collect::<Result<_>>()? })
     }
 
-    pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
-        require("learning rate", self.learning_rate, self.learning_rate >= 0.0, "0 or more")?;
-        require("weight decay", self.weight_decay, self.weight_decay >= 0.0, "0 or more")?;
-        self.rule.validate()?;
-
-        // Once the old values have no handle left, the planner writes the new ones over them.
-        let mut updated = Vec::new();
-        for Update { index, weights, state } in self.updates(gradients)? {
-            let parameter = &mut self.parameters[index];
-            updated.extend(state.iter().cloned().chain([weights.clone()]));
-            parameter.variable.rebind(weights);
-            parameter.state = state;
-            parameter.steps += 1;
+    /// The slab after a step, or as it is if `checks` fail.
+    fn updated(&self, slab: &Slab, gradients: &Gradients, checks: &Checks) -> Result<Values> {
+        let &Member { index, group, steps, .. } = slab.first();
+        let step = Step {
+            number: steps + 1,
+            learning_rate: self.learning_rate * self.groups[group].learning_rate_factor,
+            weight_decay: self.groups[group].weight_decay.unwrap_or(self.weight_decay),
+        };
+        let mut old = self.packed(slab)?;
+        while old.state.len() < self.rule.state_names().len() {
+            old.state.push(stored_zeros_like(&old.weights.widened())?);
         }
-        Tensor::materialize(&updated.iter().collect::<Vec<_>>())
+        let gradient_of = |member: &Member| gradients.unscaled(&self.parameters[member.index].variable).cloned();
+        let gradient = gradients.scaled(&slab.pack(|member| gradient_of(member).expect("members have gradients"))?)?;
+
+        let mut state = old.state.clone();
+        let weights = self.rule.update(step, &old.weights.widened(), &gradient, &mut state)?;
+        let weights = rounding::round(&weights, old.weights.dtype(), [index as u64, step.number])?;
+        Ok(Values {
+            weights: checks.guard(&weights, &old.weights)?,
+            state: state.iter().zip(&old.state).map(|(new, old)| checks.guard(new, old)).collect::<Result<_>>()?,
+        })
     }
 
-    fn updates(&self, gradients: &Gradients) -> Result<Vec<Update>> {
-        let checks = gradients.checks().merged()?;
-        let gradient_of = |index: usize| gradients.unscaled(&self.parameters[index].variable);
-        let members = (0..self.parameters.len()).filter(|&index| gradient_of(index).is_some());
-
-        let mut updates = Vec::new();
-        for slab in slab::group(members.map(|index| self.member(index))) {
-            let weights = slab.pack(|member| member.weights.clone())?;
-            let gradient = slab.pack(|member| gradient_of(member.index).expect("members have gradients").clone())?;
-            let gradient = gradients.scaled(&gradient)?;
-            let old_state = (0..self.rule.state_names().len()).map(|slot| match slab.step().number {
-                1 => stored_zeros_like(&weights.widened()),
-                _ => slab.pack(|member| self.parameters[member.index].state[slot].clone()),
-            });
-            let old_state = old_state.collect::<Result<Vec<_>>>()?;
-
-            let mut state = old_state.clone();
-            let new_weights =
-                self.rule.update(slab.step(), &weights.widened(), &gradient, &mut state)?.cast(weights.dtype());
-            let new_weights = checks.guard(&new_weights, &weights)?;
-            let state =
-                state.iter().zip(&old_state).map(|(new, old)| checks.guard(new, old)).collect::<Result<Vec<_>>>()?;
-            updates.extend(slab.parts().map(|(index, unpack)| Update {
-                index,
-                weights: unpack(&new_weights),
-                state: state.iter().map(&unpack).collect(),
-            }));
+    fn assign(&mut self, slab: &Slab, values: &Values) {
+        for (index, unpack) in slab.parts() {
+            self.parameters[index].variable.rebind(unpack(&values.weights));
+            self.parameters[index].state = values.state.iter().map(&unpack).collect();
         }
-        Ok(updates)
+    }
+}
+
+impl Values {
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.state.iter().chain([&self.weights])
     }
 }
 
@@ -156,6 +215,12 @@ macro_rules! optimizer {
             /// Sets the weight decay.
             pub fn weight_decay(mut self, weight_decay: f64) -> Self {
                 self.0.weight_decay = weight_decay;
+                self
+            }
+
+            /// Adds parameters with settings of their own. Any that the optimizer has already move to the group.
+            pub fn group(mut self, group: super::Group) -> Self {
+                self.0.add_group(group);
                 self
             }
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use singlet_models::{ClassifierSize, Metric, OptimizerKind, Preprocessing, Recipe, Schedule, Span, Task};
 
-use crate::options::{ColumnFlags, Precision, positive};
+use crate::options::{ColumnFlags, PrecisionFlag, positive};
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
@@ -22,9 +22,8 @@ pub struct Flags {
     /// The width of its feed-forward blocks [default: 128]
     #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "model", help_heading = "Model")]
     hidden_size: Option<usize>,
-    /// The type of the weights and the arithmetic
-    #[arg(long, default_value = "f32", help_heading = "Model")]
-    pub precision: Precision,
+    #[command(flatten, next_help_heading = "Model")]
+    pub precision: PrecisionFlag,
 
     #[command(flatten, next_help_heading = "Data")]
     pub data: DataFlags,

@@ -59,11 +59,10 @@ pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
         "rouge_l": summary.evaluation.and_then(|evaluation| evaluation.rouge_l),
         "best_step": summary.best_step,
         "stopped_early": summary.stopped_early,
-        "precision": flags.precision,
+        "precision": model.precision(),
         "parameters": parameters,
         "parameters_without_gradient": summary.parameters_without_gradient,
-        // Only loss scaling skips steps, and f32 needs none.
-        "skipped_steps": 0,
+        "skipped_steps": summary.skipped_steps,
         "seconds": seconds,
         "report": device.report(),
     }))
@@ -117,6 +116,7 @@ fn model(flags: &Flags, training: &[Example], device: &Device) -> Result<Model> 
         BadInput("a classifier's targets are labels, so --max-target-length does not apply".into())
     );
     model.set_preprocessing(flags.data.apply(model.preprocessing().clone()))?;
+    flags.precision.apply(&mut model, device)?;
     Ok(model)
 }
 
@@ -126,6 +126,9 @@ fn print_summary(summary: &Summary, losses: &[f64], seconds: f64, device: &Devic
     print_field("steps", format_args!("{} in {seconds:.1} s{ending}", summary.steps))?;
     if let (Some(first), Some(last)) = (losses.first(), losses.last()) {
         print_field("loss", format_args!("{last:.4}, from {first:.4}"))?;
+    }
+    if summary.skipped_steps > 0 {
+        print_field("overflows", format_args!("{}, each repeated at a lower loss scale", summary.skipped_steps))?;
     }
     if let Some(step) = summary.best_step {
         print_field("kept", format_args!("the model of step {step}"))?;

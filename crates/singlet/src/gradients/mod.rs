@@ -1,0 +1,188 @@
+//! What a backward pass gives, and what can be done with it before an optimizer steps.
+
+mod packing;
+mod vitals;
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use singlet_ir::Layout;
+
+pub(crate) use self::packing::{Collector, Place};
+pub use self::vitals::Vitals;
+use crate::tensor::Checks;
+use crate::{Error, Operand, Result, Tensor, Variable};
+
+/// A norm first sums squares in runs of this many, so that one kernel covers a whole block.
+const RUN: usize = 1 << 12;
+
+/// The result of [`Tensor::backward`]: a gradient for each variable that the loss depends on.
+#[derive(Clone, Debug, Default)]
+pub struct Gradients {
+    blocks: Vec<Block>,
+    /// Views of the blocks, by the id of the variable.
+    tensors: BTreeMap<u64, Tensor>,
+    /// Scaling and clipping wait here, so that the optimizer's kernel applies them and no scaled copy is stored.
+    factor: Option<Tensor>,
+    /// The norm without that factor, once it has been asked for.
+    unscaled_norm: OnceLock<Tensor>,
+    vitals: Option<Vitals>,
+}
+
+/// Gradients that are worked on as one tensor.
+#[derive(Clone, Debug)]
+struct Block {
+    values: Tensor,
+    owners: Owners,
+}
+
+/// The ids of the variables that a block is for.
+#[derive(Clone, Debug, PartialEq)]
+enum Owners {
+    One(u64),
+    /// Each with its part of the block.
+    Packed(Vec<(u64, Layout)>),
+}
+
+impl Gradients {
+    fn new(blocks: Vec<Block>) -> Self {
+        let mut tensors = BTreeMap::new();
+        for Block { values, owners } in &blocks {
+            match owners {
+                Owners::One(id) => tensors.extend([(*id, values.clone())]),
+                Owners::Packed(parts) => {
+                    tensors.extend(parts.iter().map(|(id, layout)| (*id, values.with_layout(layout.clone()))));
+                }
+            }
+        }
+        Self { blocks, tensors, ..Self::default() }
+    }
+
+    /// The gradient of `variable`, or `None` if the loss does not depend on it.
+    pub fn get(&self, variable: &Variable) -> Option<Tensor> {
+        self.unscaled(variable)
+            .and_then(|gradient| self.scaled(gradient).ok().map(|scaled| scaled.cast(gradient.dtype())))
+    }
+
+    /// The names of those `parameters` that have no gradient, because they are frozen or the loss does not use them.
+    /// An optimizer leaves them exactly as they are.
+    pub fn missing<'a>(&self, parameters: &'a [(String, Variable)]) -> Vec<&'a str> {
+        let missing = parameters.iter().filter(|(_, variable)| self.unscaled(variable).is_none());
+        missing.map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// The L2 norm of all the gradients together, as a tensor with no axes.
+    pub fn norm(&self) -> Result<Tensor> {
+        if self.unscaled_norm.get().is_none() {
+            _ = self.unscaled_norm.set(self.sum_of_squares()?.sqrt()?);
+        }
+        self.scaled(self.unscaled_norm.get().expect("it was just set"))?.abs()
+    }
+
+    /// Scales the gradients down so that their [`norm`](Self::norm) is at most `max_norm`, and returns what it was.
+    pub fn clip_norm(&mut self, max_norm: f64) -> Result<Tensor> {
+        if max_norm.is_nan() || max_norm < 0.0 {
+            return Err(Error::Setting {
+                name: "largest norm",
+                value: max_norm.to_string(),
+                expected: "0 or more".into(),
+            });
+        }
+        let norm = self.norm()?;
+        self.scale(norm.add(1e-6)?.reciprocal()?.mul(max_norm)?.minimum(1.0)?)?;
+        Ok(norm)
+    }
+
+    /// Multiplies every gradient by a number, or by a tensor with no axes.
+    pub fn scale(&mut self, factor: impl Into<Operand>) -> Result<()> {
+        let Some(first) = self.tensors.values().next() else { return Ok(()) };
+        let factor = self.factor.clone().unwrap_or_else(|| first.constant(1.0, first.widened().dtype())).mul(factor)?;
+        if factor.rank() > 0 {
+            return Err(Tensor::refuse("scale", &[&factor], "the factor of gradients has no axes"));
+        }
+        self.factor = Some(factor.detach());
+        Ok(())
+    }
+
+    /// Makes an optimizer's step with these gradients do nothing unless they and `loss` are all finite.
+    ///
+    /// The device decides, so nothing waits here. The result tells how it went. Call this after accumulating and before
+    /// clipping.
+    pub fn require_finite(&mut self, loss: &Tensor) -> Result<Vitals> {
+        Ok(self.vitals.insert(Vitals::new(loss, &self.norm()?)?).clone())
+    }
+
+    /// Adds the gradients of another loss, and starts the work, so that only one batch's activations are ever held.
+    pub fn accumulate(&mut self, other: Gradients) -> Result<()> {
+        if self.vitals.is_some() || other.vitals.is_some() {
+            return Err(Tensor::refuse("accumulate", &[], "`require_finite` must come after it, to cover the sum"));
+        }
+        let owners = |block: &Block| block.owners.clone();
+        let is_packed_alike =
+            self.blocks.is_empty() || self.blocks.iter().map(owners).eq(other.blocks.iter().map(owners));
+        let mut sums: BTreeMap<u64, Block> = BTreeMap::new();
+        for part in [&*self, &other] {
+            for Block { values, owners } in if is_packed_alike { part.blocks.clone() } else { part.unpacked() } {
+                let (key, scaled) = (owners.first(), part.scaled(&values)?);
+                let sum = sums.remove(&key).map_or_else(|| Ok(scaled.clone()), |sum| sum.values.add(&scaled))?;
+                sums.insert(key, Block { values: sum.cast(values.dtype()), owners });
+            }
+        }
+        drop(other);
+        *self = Self::new(sums.into_values().collect());
+        Tensor::materialize(&self.blocks.iter().map(|block| &block.values).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn unscaled(&self, variable: &Variable) -> Option<&Tensor> {
+        self.tensors.get(&variable.id())
+    }
+
+    /// Applies the waiting factor, without rounding the result to a half type.
+    pub(crate) fn scaled(&self, gradient: &Tensor) -> Result<Tensor> {
+        let gradient = gradient.widened();
+        self.factor.as_ref().map_or(Ok(gradient.clone()), |factor| gradient.mul(factor.to_device(gradient.device())?))
+    }
+
+    /// What must hold for a step with these gradients to be taken.
+    pub(crate) fn checks(&self) -> Checks {
+        let blocks = self.blocks.iter().map(|block| &block.values);
+        Checks::of(blocks.chain(&self.factor).chain(self.vitals.as_ref().map(Vitals::gate)))
+    }
+
+    pub(crate) fn vitals(&self) -> Option<&Vitals> {
+        self.vitals.as_ref()
+    }
+
+    /// A block for each variable.
+    fn unpacked(&self) -> Vec<Block> {
+        self.tensors.iter().map(|(&id, values)| Block { values: values.clone(), owners: Owners::One(id) }).collect()
+    }
+
+    fn sum_of_squares(&self) -> Result<Tensor> {
+        let first = self.blocks.first().ok_or_else(|| Tensor::refuse("norm", &[], "there are no gradients"))?;
+        let mut sums = Vec::new();
+        for Block { values, .. } in &self.blocks {
+            let flat = values.permuted(values.layout().memory_order()).reshaped(&[values.len()]);
+            let (runs, rest) = (flat.len() / RUN, flat.len() % RUN);
+            for (start, rows, columns) in [(0, runs, RUN), (runs * RUN, 1, rest)] {
+                // An empty gradient still has its sum, so that the list is never empty.
+                if rows * columns > 0 || (flat.is_empty() && rows > 0) {
+                    let squares =
+                        flat.sliced(0, start, rows * columns, 1).reshaped(&[rows, columns]).widened().square()?;
+                    sums.push(squares.sum(1, false)?.to_device(first.values.device())?);
+                }
+            }
+        }
+        Tensor::cat(&sums, 0)?.sum(.., false)
+    }
+}
+
+impl Owners {
+    /// The least id, which names the block and gives it its place among the others.
+    fn first(&self) -> u64 {
+        match self {
+            Self::One(id) => *id,
+            Self::Packed(parts) => parts.iter().map(|(id, _)| *id).min().expect("a block has owners"),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use std::sync::{Arc, OnceLock};
+
+use crate::{Error, Result, Tensor};
+
+/// The loss and the gradient norm of one step, and so whether it was taken. See
+/// [`Gradients::require_finite`](super::Gradients::require_finite).
+///
+/// The first question waits for the device, and reads both numbers at once. Ask it after the optimizer's step, so that
+/// both passes and the update are planned as one.
+#[derive(Clone, Debug)]
+pub struct Vitals(Arc<Numbers>);
+
+#[derive(Debug)]
+struct Numbers {
+    /// The loss and the norm.
+    pair: Tensor,
+    /// The same, with a check that fails unless both are finite.
+    gate: Tensor,
+    read: OnceLock<[f64; 2]>,
+}
+
+impl Vitals {
+    pub(super) fn new(loss: &Tensor, norm: &Tensor) -> Result<Self> {
+        if loss.len() != 1 {
+            return Err(Tensor::refuse("require_finite", &[loss], "a loss has one element"));
+        }
+        let loss = loss.detach().reshaped(&[]).widened().to_device(norm.device())?;
+        let pair = Tensor::arange(2, norm.device())?.eq(0)?.select(loss, norm)?;
+        let error = Error::Value { op: "require_finite", reason: "the loss or a gradient is not finite".into() };
+        let gate = pair.clone().failing_if(&pair.isfinite()?.logical_not()?, error)?;
+        Ok(Self(Arc::new(Numbers { pair, gate, read: OnceLock::new() })))
+    }
+
+    /// The loss.
+    pub fn loss(&self) -> Result<f64> {
+        Ok(self.read()?[0])
+    }
+
+    /// The norm of the gradients, unscaled and before clipping.
+    pub fn norm(&self) -> Result<f64> {
+        Ok(self.read()?[1])
+    }
+
+    /// Whether both are finite. If not, the step changed nothing, and does not count as one.
+    pub fn are_finite(&self) -> Result<bool> {
+        Ok(self.read()?.iter().all(|number| number.is_finite()))
+    }
+
+    pub(super) fn gate(&self) -> &Tensor {
+        &self.0.gate
+    }
+
+    fn read(&self) -> Result<[f64; 2]> {
+        if let Some(&numbers) = self.0.read.get() {
+            return Ok(numbers);
+        }
+        let numbers = self.0.pair.to_vec::<f64>()?;
+        Ok(*self.0.read.get_or_init(|| [numbers[0], numbers[1]]))
+    }
+}
