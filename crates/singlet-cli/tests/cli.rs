@@ -139,6 +139,32 @@ fn every_training_flag_changes_the_run() {
 }
 
 #[test]
+fn each_precision_takes_effect_and_stays_near_f32() {
+    let sandbox = Sandbox::new();
+    let train = |precision: &str| format!("train --data animals.csv --steps 3 --precision {precision}");
+    let full = sandbox.json(&train("f32"))["loss"].as_f64().unwrap();
+    for (flag, name, products) in
+        [("bf16-mixed", "bf16", "bf16"), ("16", "f16", "f16"), ("bf16-true", "bf16-true", "bf16"), ("64", "f64", "f64")]
+    {
+        let summary = sandbox.json(&train(flag));
+        let (loss, flops) = (summary["loss"].as_f64().unwrap(), summary["report"]["matmul_flops"].as_object().unwrap());
+        assert!(loss != full && (loss / full - 1.0).abs() < 0.03, "{flag}: {loss}, and {full} in f32");
+        assert_eq!((&summary["precision"], flops.keys().collect()), (&json!(name), vec![&products.to_owned()]));
+    }
+    assert!(stderr(&sandbox.run(&train("bf16")).success()).contains("bf16 is emulated on this device"));
+}
+
+#[test]
+fn an_overflow_in_f16_is_repeated_and_counted_until_no_scale_helps() {
+    let sandbox = Sandbox::new();
+    let train = "train --data animals.csv --batch-size 1 --steps 4 --precision f16";
+    let summary = sandbox.json(&format!("{train} --log run.jsonl"));
+    assert!(summary["skipped_steps"].as_u64() > Some(0), "{summary}");
+    assert_eq!(sandbox.log("run.jsonl").iter().filter(|line| line["grad_norm"].is_f64()).count(), 4);
+    sandbox.fails(1, &format!("{train} --lr 1e6"), "no scale helps");
+}
+
+#[test]
 fn the_best_model_is_the_one_saved() {
     let sandbox = Sandbox::new();
     sandbox.write("swapped.csv", "text,target\nit purrs,dog\nit barks,cat\n");

@@ -5,6 +5,7 @@ mod known_faults;
 mod math;
 mod models;
 mod planner;
+mod precision;
 mod random_graphs;
 mod reference;
 mod shaders;

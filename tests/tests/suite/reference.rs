@@ -1,9 +1,10 @@
 //! Fine-tuning Flan-T5 against PyTorch's recorded runs. These tests download the model, and need `../shared`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use singlet::{Device, Fallback};
+use singlet::{DType, Device, Fallback, Precision, Support};
 use singlet_models::data::{self, Columns, Example};
 use singlet_models::{Decoding, Destination, Model, Span, Step, Trainer};
 
@@ -31,11 +32,17 @@ fn decoding() -> Decoding {
 
 impl Reference {
     fn load(name: &str) -> Self {
+        Self::load_in(Precision::F32, name)
+    }
+
+    fn load_in(precision: Precision, name: &str) -> Self {
         let path = shared("runs").join(name);
         let record = std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         let record: Value = serde_json::from_slice(&record).unwrap();
-        let device = singlet_tests::options().fallback(Fallback::Deny).open().unwrap();
-        let model = Model::load(record["model"].as_str().unwrap(), &device).unwrap();
+        let fallback = if precision == Precision::F64 { Fallback::Allow } else { Fallback::Deny };
+        let device = singlet_tests::options().fallback(fallback).open().unwrap();
+        let mut model = Model::load(record["model"].as_str().unwrap(), &device).unwrap();
+        model.set_precision(precision).unwrap();
         Self { record, device, model }
     }
 
@@ -54,12 +61,20 @@ impl Reference {
         while let Some(step) = trainer.step().unwrap() {
             println!("step {}: loss {:.6}, gradient norm {:.6}", step.number, step.loss, step.grad_norm);
             if let Some(expected) = self.record["steps"].get(step.number - 1) {
-                assert_matches(&step, expected);
+                assert_matches(&step, expected, self.model.precision());
             }
         }
         let summary = trainer.finish().unwrap();
         assert_eq!((summary.steps, summary.parameters_without_gradient), (count, Vec::new()));
-        self.assert_ran_on_the_device_without_fp64();
+        if self.model.precision() != Precision::F64 {
+            self.assert_ran_on_the_device_without_fp64();
+        }
+    }
+
+    /// The share of the work in matrix products whose operands were of `dtype`.
+    fn share_of_products(&self, dtype: DType) -> f64 {
+        let flops = self.device.report().matmul_flops;
+        flops[&dtype] as f64 / flops.values().sum::<u64>() as f64
     }
 
     fn assert_ran_on_the_device_without_fp64(&self) {
@@ -68,9 +83,15 @@ impl Reference {
     }
 }
 
-fn assert_matches(step: &Step, expected: &Value) {
-    let norm_tolerance = if step.number <= 3 { 1e-3 } else { 1e-2 };
-    for (key, found, tolerance) in [("loss", step.loss, 1e-3), ("grad_norm", step.grad_norm, norm_tolerance)] {
+fn assert_matches(step: &Step, expected: &Value, precision: Precision) {
+    let (loss_tolerance, norm_tolerance) = match (precision.products().is_half(), step.number) {
+        (false, ..=3) => (1e-3, 1e-3),
+        (false, _) => (1e-3, 1e-2),
+        (true, ..=3) => (3e-2, 5e-2),
+        (true, _) => (3e-2, f64::INFINITY),
+    };
+    for (key, found, tolerance) in [("loss", step.loss, loss_tolerance), ("grad_norm", step.grad_norm, norm_tolerance)]
+    {
         let expected = expected[key].as_f64().unwrap();
         assert!((found / expected - 1.0).abs() <= tolerance, "step {}: {key} is {found}, not {expected}", step.number);
     }
@@ -88,7 +109,44 @@ fn first_steps_of_flan_t5() {
 #[test]
 #[ignore = "needs ../shared and the Hub"]
 fn whole_ten_steps_of_flan_t5() {
-    Reference::load("flan-t5-small.json").train(10);
+    let reference = Reference::load("flan-t5-small.json");
+    reference.train(10);
+    // Weights, gradients and Adam's two moments, of four bytes each.
+    let needed = 16 * reference.record["parameters"].as_u64().unwrap();
+    let ratio = reference.device.report().peak_bytes as f64 / needed as f64;
+    println!("peak memory: {ratio:.3} times the weights, gradients and state");
+    assert!(ratio <= 1.25);
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_ten_steps_in_bf16() {
+    let reference = Reference::load_in(Precision::BF16, "flan-t5-small.json");
+    reference.train(10);
+    assert!(reference.share_of_products(DType::BF16) > 0.9);
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_ten_steps_in_f16() {
+    let reference = Reference::load_in(Precision::F16, "flan-t5-small.json");
+    reference.train(10);
+    // The last projection of each feed-forward block stays in f32.
+    assert!(reference.share_of_products(DType::F16) > 0.75);
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_ten_steps_in_f64() {
+    let reference = Reference::load_in(Precision::F64, "flan-t5-small.json");
+    reference.train(10);
+    let report = reference.device.report();
+    if reference.device.adapter().is_some_and(|adapter| adapter.support(DType::F64) == Support::Cpu) {
+        // A warning is given for each reason, so one reason is one warning.
+        let reasons: BTreeSet<&String> = report.fallbacks.iter().map(|fallback| &fallback.reason).collect();
+        assert!(reasons.len() == 1 && report.fp64_pipelines == 0, "{report}");
+    }
+    assert!(report.matmul_flops.keys().all(|&dtype| dtype == DType::F64), "{report}");
 }
 
 #[test]

@@ -40,9 +40,11 @@ struct Block {
 #[derive(Clone, Debug, PartialEq)]
 enum Owners {
     One(u64),
-    /// Each with its part of the block.
-    Packed(Vec<(u64, Layout)>),
+    Packed(Parts),
 }
+
+/// The ids of variables, each with its part of one array.
+type Parts = Vec<(u64, Layout)>;
 
 impl Gradients {
     fn new(blocks: Vec<Block>) -> Self {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use singlet_ir::Layout;
 
-use super::{Block, Gradients, Owners};
+use super::{Block, Gradients, Owners, Parts};
 use crate::Tensor;
 
 /// The part of a larger array that a variable's value takes up.
@@ -34,7 +34,7 @@ pub struct Collector {
     /// The variables whose gradients are to be packed, by id, with the number of terms that each still waits for.
     awaited: FxHashMap<u64, (Place, usize)>,
     /// By the id of the variables' array.
-    packed: FxHashMap<u64, (Option<Tensor>, Vec<(u64, Layout)>)>,
+    packed: FxHashMap<u64, (Option<Tensor>, Parts)>,
     alone: Vec<Block>,
 }
 
@@ -42,7 +42,7 @@ impl Collector {
     /// `terms` has a variable's id and place once for each term of its gradient.
     pub fn new(terms: impl IntoIterator<Item = (u64, Place)>) -> Self {
         let mut this = Self::default();
-        let mut arrays: FxHashMap<u64, (usize, Vec<(u64, Layout)>)> = FxHashMap::default();
+        let mut arrays: FxHashMap<u64, (usize, Parts)> = FxHashMap::default();
         for (id, place) in terms {
             let (place, terms) = this.awaited.entry(id).or_insert((place, 0));
             if *terms == 0 {

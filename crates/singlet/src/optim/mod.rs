@@ -10,6 +10,8 @@ mod schedule;
 mod sgd;
 mod slab;
 mod stepper;
+#[cfg(test)]
+mod tests;
 
 pub use adam::{Adam, AdamW};
 pub use group::Group;
