@@ -66,7 +66,8 @@ pub fn require(name: &'static str, value: f64, holds: bool, expected: &str) -> R
 /// Zeros that are in memory, and lie there as `tensor` does, so that the first step needs no kernel of its own.
 fn stored_zeros_like(tensor: &Tensor) -> Result<Tensor> {
     let zeros = tensor.zeros_shaped(tensor.shape()).copied_in(&tensor.layout().memory_order());
-    Tensor::materialize(&[&zeros])?;
+    // By themselves: an ordinary flush would also run the forward pass, apart from the backward one.
+    zeros.device().executor().flush(std::slice::from_ref(&zeros.view().node))?;
     Ok(zeros)
 }
 
