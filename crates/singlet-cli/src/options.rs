@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
-use singlet_models::Model;
 use singlet_models::data::{Column, Columns};
+use singlet_models::{Companion, Model};
 
+use crate::terminal::BadInput;
 use crate::{profile, terminal};
 
 #[derive(Args)]
@@ -86,6 +87,13 @@ pub struct ColumnFlags {
 impl ColumnFlags {
     pub fn any(&self) -> bool {
         self.columns() != Columns::default()
+    }
+
+    /// Refuses a column of features that was asked for and would be ignored.
+    pub fn check(&self, model: &Model) -> Result<()> {
+        let is_ignored = self.features_column.is_some() && model.companion() != Companion::Features;
+        ensure!(!is_ignored, BadInput("the model reads no features, so --features-column does not apply".into()));
+        Ok(())
     }
 
     pub fn columns(&self) -> Columns {

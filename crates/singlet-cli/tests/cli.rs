@@ -196,6 +196,24 @@ fn a_prediction_with_a_line_break_stays_on_one_line() {
 }
 
 #[test]
+fn a_pointer_generator_reads_features_from_a_file_or_after_a_tab() {
+    let sandbox = Sandbox::new();
+    sandbox.write("forms.tsv", "ev\tevler\tN;PL\nev\tevi\tN;ACC\ngöz\tgözler\tN;PL\ngo\u{308}z\tgözü\tN;ACC\n");
+    let summary = sandbox.json(
+        "train --model pointer-generator --data forms.tsv --eval forms.tsv --embedding-size 8 --hidden-size 16 \
+         --epochs 80 --lr 0.02 --dropout 0 --out model",
+    );
+    assert_eq!(summary["accuracy"], 1.0);
+    sandbox.run("predict --model model --data forms.tsv").success().stdout("evler\nevi\ngözler\ngözü\n");
+    sandbox.command("predict --model model").arg("ev\tN;ACC").assert().success().stdout("evi\n");
+    sandbox.fails(2, "predict --model model ev", "text 1 lacks features");
+    sandbox.fails(2, "eval --model model --data animals.csv", "need features");
+    sandbox.fails(2, "train --data forms.tsv --features-column 3", "reads no features");
+    sandbox.fails(2, "train --data forms.tsv --pair-column 3", "reads single texts");
+    assert!(stderr(&sandbox.run("train --data forms.tsv --steps 1").success()).contains("reads no features"));
+}
+
+#[test]
 fn what_is_lost_is_counted_in_a_warning() {
     let sandbox = Sandbox::new();
     sandbox.write("other.csv", "text,target\nit purrs,cat\n,cat\nit moos,cow\nit naps,Cat\n");

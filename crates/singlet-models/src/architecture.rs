@@ -4,6 +4,7 @@ use std::fmt;
 
 use singlet::{Tensor, Variable};
 
+use crate::data::Example;
 use crate::error::Result;
 use crate::files::Staging;
 use crate::generate::Search;
@@ -28,6 +29,18 @@ impl fmt::Display for Task {
     }
 }
 
+/// What a model reads beside each text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Companion {
+    /// The text stands alone.
+    Nothing,
+    /// A second text: [`Example::pair`].
+    Pair,
+    /// [`Example::features`].
+    Features,
+}
+
 /// A model's answer to one text.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -50,8 +63,16 @@ pub(crate) struct Tokens {
 /// An example as a model reads it.
 pub(crate) struct Encoded {
     pub source: Tokens,
+    /// The token types of an encoder, or the features of a pointer-generator.
+    pub tags: Vec<i32>,
     /// One id for each term that the example adds to the loss.
     pub target: Tokens,
+}
+
+impl From<Tokens> for Encoded {
+    fn from(source: Tokens) -> Self {
+        Self { source, tags: Vec::new(), target: Tokens::default() }
+    }
 }
 
 /// A network with its tokenizer. Padding, masks and the form of the loss are its own affair.
@@ -63,8 +84,17 @@ pub(crate) trait Architecture: Send + Sync {
 
     fn named_parameters(&self) -> Vec<(String, Variable)>;
 
-    /// At least one id, and at most `limit`.
-    fn encode_text(&self, text: &str, limit: usize) -> Result<Tokens>;
+    fn companion(&self) -> Companion {
+        Companion::Nothing
+    }
+
+    /// The most tokens that it can read.
+    fn longest_input(&self) -> usize {
+        usize::MAX
+    }
+
+    /// A source of at least one id and at most `limit`, with no target yet. The example has the model's companion.
+    fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded>;
 
     /// At most `limit` ids, and none for a label that the model does not know.
     fn encode_target(&self, target: &str, limit: usize) -> Result<Tokens>;

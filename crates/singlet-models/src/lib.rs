@@ -30,12 +30,15 @@ pub mod data;
 
 mod architecture;
 mod batch;
+mod bert;
+mod classes;
 mod classifier;
 mod error;
 mod files;
 mod generate;
 mod metrics;
 mod model;
+mod pointer_generator;
 mod resnet;
 mod t5;
 #[cfg(test)]
@@ -43,13 +46,14 @@ mod testing;
 mod tokenizer;
 mod train;
 
-pub use architecture::{Prediction, Task};
+pub use architecture::{Companion, Prediction, Task};
 pub use classifier::ClassifierSize;
 pub use error::{Error, Result};
 pub use files::Destination;
 pub use generate::Generated;
 pub use metrics::Evaluation;
 pub use model::{Decoding, Model, Preprocessing};
+pub use pointer_generator::PointerGeneratorSize;
 pub use resnet::ResNet;
 pub use singlet::optim::Schedule;
 pub use t5::T5;

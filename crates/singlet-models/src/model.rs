@@ -9,13 +9,15 @@ use serde_json::Value;
 use singlet::nn::{Module, Visitor};
 use singlet::{Device, Precision, Tensor, Variable, no_grad};
 
-use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens, target_count};
+use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, target_count};
+use crate::bert::{self, Bert};
 use crate::classifier::{self, Classifier, ClassifierSize};
 use crate::data::{Example, Labels};
 use crate::error::{Error, Result, list, quoted, require};
 use crate::files::{CONFIG, Destination, Source};
 use crate::generate::Search;
 use crate::metrics::{Evaluation, exact_match, rouge_l};
+use crate::pointer_generator::{self, PointerGenerator, PointerGeneratorSize};
 use crate::t5::{self, TextT5};
 use crate::train::Recipe;
 
@@ -28,7 +30,7 @@ const PREPROCESSING: &str = "singlet.json";
 pub struct Preprocessing {
     /// Put before every text, exactly as given.
     pub prefix: String,
-    /// The most tokens of a text that are read. The default is 512.
+    /// The most tokens of a text that are read. The default is 512, or as many as the model has positions for.
     pub max_length: usize,
     /// The most tokens of a target that are learnt or, by default, generated. The default is 128.
     pub max_target_length: usize,
@@ -68,14 +70,26 @@ pub struct Model {
 impl Model {
     /// Loads the model in the folder `name` or, if there is none, the model of that name on the Hugging Face Hub.
     pub fn load(name: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        let source = Source::open(name.as_ref())?;
+        Self::open(name.as_ref(), None, device)
+    }
+
+    /// Like [`load`](Self::load), for a model that is to be trained on `examples`. An encoder, such as BERT, gets a
+    /// head for their labels unless it has one, and reads pairs of texts if they have them.
+    pub fn load_for(name: impl AsRef<Path>, examples: &[Example], device: &Device) -> Result<Self> {
+        Self::open(name.as_ref(), Some(examples), device)
+    }
+
+    fn open(name: &Path, training: Option<&[Example]>, device: &Device) -> Result<Self> {
+        let source = Source::open(name)?;
         let architecture: Box<dyn Architecture> = match source.json::<Value>(CONFIG)?["model_type"].as_str() {
             Some(t5::MODEL_TYPE) => Box::new(TextT5::load(&source, device)?),
             Some(classifier::MODEL_TYPE) => Box::new(Classifier::load(&source, device)?),
+            Some(pointer_generator::MODEL_TYPE) => Box::new(PointerGenerator::load(&source, device)?),
+            Some(family) if bert::MODEL_TYPES.contains(&family) => Box::new(Bert::load(&source, training, device)?),
             Some(other) => {
                 return Err(source.error(format!(
                     "the architecture `{other}` is not supported\n\
-                     help: use a T5 or Flan-T5 model, or a classifier that Singlet saved"
+                     help: use a T5, Flan-T5, BERT, RoBERTa or XLM-R model, or one that Singlet saved"
                 )));
             }
             None => return Err(source.error(format!("{CONFIG} has no `model_type` to name the architecture"))),
@@ -94,8 +108,20 @@ impl Model {
         Ok(Self::new(Box::new(Classifier::new(examples, size, device)?)))
     }
 
+    /// An untrained pointer-generator that knows the characters and the features of `examples`.
+    pub fn pointer_generator(examples: &[Example], size: PointerGeneratorSize, device: &Device) -> Result<Self> {
+        Ok(Self::new(Box::new(PointerGenerator::new(examples, size, device)?)))
+    }
+
     fn new(architecture: Box<dyn Architecture>) -> Self {
-        Self { architecture, preprocessing: Preprocessing::default(), precision: Precision::F32 }
+        let mut preprocessing = Preprocessing::default();
+        preprocessing.max_length = preprocessing.max_length.min(architecture.longest_input());
+        Self { architecture, preprocessing, precision: Precision::F32 }
+    }
+
+    /// What the model reads beside each text, and so what every example must have.
+    pub fn companion(&self) -> Companion {
+        self.architecture.companion()
     }
 
     /// What the model makes of a text.
@@ -122,6 +148,8 @@ impl Model {
     pub fn set_preprocessing(&mut self, preprocessing: Preprocessing) -> Result<()> {
         let shortest = preprocessing.max_length.min(preprocessing.max_target_length);
         require(shortest > 0, "the maximum lengths must be at least 1")?;
+        let (length, most) = (preprocessing.max_length, self.architecture.longest_input());
+        require(length <= most, format!("the model has positions for {most} tokens, so it cannot read {length}"))?;
         self.preprocessing = preprocessing;
         Ok(())
     }
@@ -138,7 +166,7 @@ impl Model {
         Ok(())
     }
 
-    /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5.
+    /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5 or encoder.
     pub fn save(&self, destination: &Destination) -> Result<()> {
         let mut folder = destination.stage()?;
         folder.write_weights(&self.named_parameters())?;
@@ -149,8 +177,8 @@ impl Model {
 
     /// One prediction for each example, in order. Texts and outputs that were cut off are counted in a warning.
     pub fn predict(&self, examples: &[Example], decoding: &Decoding) -> Result<Vec<Prediction>> {
-        let encode = |example| Ok(Encoded { source: self.encode_text(example)?, target: Tokens::default() });
-        let encoded = examples.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        self.check_companions(examples, "input")?;
+        let encoded = examples.iter().map(|example| self.encode_input(example)).collect::<Result<Vec<_>>>()?;
         self.warn_of_truncation(&encoded, "input");
         self.predict_encoded(&encoded, decoding)
     }
@@ -163,6 +191,7 @@ impl Model {
     /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.
     pub(crate) fn encode(&self, examples: &[Example], role: &str) -> Result<Vec<Encoded>> {
         require(!examples.is_empty(), format!("there are no {role} examples"))?;
+        self.check_companions(examples, role)?;
         let labels = Labels::of(examples);
         if self.task() == Task::Classify || labels.recur() {
             labels.warn_of_twins();
@@ -174,7 +203,7 @@ impl Model {
             let text = example.target.as_deref().ok_or_else(missing)?;
             let target = self.architecture.encode_target(text, self.preprocessing.max_target_length)?;
             unknown.extend(target.ids.is_empty().then_some(text));
-            encoded.push(Encoded { source: self.encode_text(example)?, target });
+            encoded.push(Encoded { target, ..self.encode_input(example)? });
         }
         if !unknown.is_empty() {
             let (count, labels) = (unknown.len(), list(BTreeSet::from_iter(unknown).into_iter().map(quoted)));
@@ -222,9 +251,36 @@ impl Model {
         })
     }
 
-    fn encode_text(&self, example: &Example) -> Result<Tokens> {
+    fn check_companions(&self, examples: &[Example], role: &str) -> Result<()> {
+        let pairs = examples.iter().filter(|example| example.pair.is_some()).count();
+        let featured = examples.iter().filter(|example| example.features.is_some()).count();
+        let refuse = |cause: &str| Err(Error::Request(format!("the {role} examples {cause}")));
+        match self.companion() {
+            Companion::Pair if pairs < examples.len() => {
+                return refuse("need a second text each, since the model reads pairs\nhelp: pass --pair-column");
+            }
+            Companion::Features if featured < examples.len() => {
+                return refuse("need features, since the model was trained with them\nhelp: pass --features-column");
+            }
+            Companion::Nothing | Companion::Features if pairs > 0 => {
+                return refuse(
+                    "are pairs, and the model reads single texts\n\
+                     help: leave out --pair-column, or train a BERT, RoBERTa or XLM-R model on the pairs",
+                );
+            }
+            // A file's third column is taken for features unasked, so this is no error.
+            Companion::Nothing | Companion::Pair if featured > 0 => {
+                tracing::warn!("the model reads no features, so those of the {role} examples are ignored");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn encode_input(&self, example: &Example) -> Result<Encoded> {
         let Preprocessing { prefix, max_length, .. } = &self.preprocessing;
-        self.architecture.encode_text(&format!("{prefix}{}", example.text), *max_length)
+        let prefixed = Example { text: format!("{prefix}{}", example.text), ..example.clone() };
+        self.architecture.encode_input(&prefixed, *max_length)
     }
 
     fn predict_encoded(&self, encoded: &[Encoded], decoding: &Decoding) -> Result<Vec<Prediction>> {

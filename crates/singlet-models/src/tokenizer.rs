@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use serde_json::Value;
+use tokenizers::{PostProcessor, TruncationParams, truncate_encodings};
 
-use crate::error::{Error, Result};
+use crate::architecture::Tokens;
+use crate::error::{Error, Result, require};
 use crate::files::{Source, Staging, parse_tokenizer, use_tokenizer};
 
 const TOKENIZER: &str = "tokenizer.json";
@@ -41,7 +43,28 @@ impl Tokenizer {
     /// The ids of `text`, without special tokens around them.
     pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
         let encoding = use_tokenizer(&self.path, || self.inner.encode_fast(text, false))?;
-        Ok(encoding.get_ids().iter().map(|&id| id as i32).collect())
+        Ok(signed(encoding.get_ids()))
+    }
+
+    /// A text or a pair among its special tokens, in at most `limit` ids, and each id's token type. As in
+    /// `transformers`, the longer of a pair is shortened first.
+    pub fn encode_segments(&self, text: &str, pair: Option<&str>, limit: usize) -> Result<(Tokens, Vec<i32>)> {
+        let special = self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(pair.is_some()));
+        let least = special + 1 + usize::from(pair.is_some());
+        require(
+            limit >= least,
+            format!("with its special tokens, this model needs a maximum length of {least} or more"),
+        )?;
+
+        let (encoding, truncated) = use_tokenizer(&self.path, || {
+            let encode = |text| self.inner.encode_fast(text, false);
+            let room = TruncationParams { max_length: limit - special, ..TruncationParams::default() };
+            let (mut first, mut second) = truncate_encodings(encode(text)?, pair.map(encode).transpose()?, &room)?;
+            // What was cut off must go, or each piece of one text would be joined with each piece of the other.
+            let pieces: usize = second.iter_mut().chain([&mut first]).map(|part| part.take_overflowing().len()).sum();
+            Ok((self.inner.post_process(first, second, true)?, pieces > 0))
+        })?;
+        Ok((Tokens { ids: signed(encoding.get_ids()), truncated }, signed(encoding.get_type_ids())))
     }
 
     /// The text of `ids`, without special tokens.
@@ -60,4 +83,8 @@ impl Tokenizer {
         folder.write(TOKENIZER, &self.definition)?;
         self.config.as_ref().map_or(Ok(()), |config| folder.write_json(TOKENIZER_CONFIG, config))
     }
+}
+
+fn signed(ids: &[u32]) -> Vec<i32> {
+    ids.iter().map(|&id| id as i32).collect()
 }

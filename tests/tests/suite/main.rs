@@ -1,13 +1,16 @@
 //! The end-to-end tests, in one binary so that it links once.
 
+mod encoders;
 mod fallback;
 mod known_faults;
 mod math;
 mod models;
 mod planner;
+mod pointer_generator;
 mod precision;
 mod random_graphs;
 mod reference;
+mod resnet;
 mod shaders;
 mod variants;
 

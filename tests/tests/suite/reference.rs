@@ -1,4 +1,4 @@
-//! Fine-tuning Flan-T5 against PyTorch's recorded runs. These tests download the model, and need `../shared`.
+//! Fine-tuning Flan-T5 and three encoders against PyTorch's recorded runs. These tests download the models, and need `../shared`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -15,12 +15,17 @@ struct Reference {
     model: Model,
 }
 
-fn shared(file: &str) -> PathBuf {
+pub fn shared(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(file)
 }
 
-fn examples(file: &str) -> Vec<Example> {
+pub fn examples(file: &str) -> Vec<Example> {
     data::read(shared("data").join(file), &Columns::default()).unwrap()
+}
+
+pub fn record(name: &str) -> Value {
+    let path = shared("runs").join(name);
+    serde_json::from_slice(&std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))).unwrap()
 }
 
 /// As the recorded runs generate: greedily, and at most 20 tokens.
@@ -36,12 +41,11 @@ impl Reference {
     }
 
     fn load_in(precision: Precision, name: &str) -> Self {
-        let path = shared("runs").join(name);
-        let record = std::fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
-        let record: Value = serde_json::from_slice(&record).unwrap();
+        let record = record(name);
         let fallback = if precision == Precision::F64 { Fallback::Allow } else { Fallback::Deny };
         let device = singlet_tests::options().fallback(fallback).open().unwrap();
-        let mut model = Model::load(record["model"].as_str().unwrap(), &device).unwrap();
+        let training = examples(record["recipe"]["train_file"].as_str().unwrap());
+        let mut model = Model::load_for(record["model"].as_str().unwrap(), &training, &device).unwrap();
         model.set_precision(precision).unwrap();
         Self { record, device, model }
     }
@@ -65,7 +69,9 @@ impl Reference {
             }
         }
         let summary = trainer.finish().unwrap();
-        assert_eq!((summary.steps, summary.parameters_without_gradient), (count, Vec::new()));
+        assert_eq!(summary.steps, count);
+        let unused = self.record["parameters_with_grad_none"].as_array().cloned().unwrap_or_default();
+        assert_eq!(unused, summary.parameters_without_gradient);
         if self.model.precision() != Precision::F64 {
             self.assert_ran_on_the_device_without_fp64();
         }
@@ -188,4 +194,35 @@ fn whole_sixty_steps_learn_the_task() {
     reference.model.save(&Destination::new(folder.path()).unwrap()).unwrap();
     assert_eq!(answers(&Model::load(folder.path(), &reference.device).unwrap()), trained);
     reference.assert_ran_on_the_device_without_fp64();
+}
+
+/// Every recorded step of an encoder's run, in f32 and in bf16.
+fn train_encoder(name: &str) {
+    for precision in [Precision::F32, Precision::BF16] {
+        let reference = Reference::load_in(precision, name);
+        let sizes = reference.model.named_parameters().into_iter().map(|(_, weight)| weight.value().len());
+        assert_eq!(reference.record["parameters"], sizes.sum::<usize>());
+        reference.train(reference.record["steps"].as_array().unwrap().len());
+        let share = reference.share_of_products(precision.products());
+        println!("{:.1}% of the products were in {precision}", 100.0 * share);
+        assert!(share > 0.9);
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_run_of_english_minilm() {
+    train_encoder("all-MiniLM-L6-v2.json");
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_run_of_multilingual_minilm() {
+    train_encoder("paraphrase-multilingual-MiniLM-L12-v2.json");
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_run_of_xlm_roberta() {
+    train_encoder("xlm-roberta-base.json");
 }

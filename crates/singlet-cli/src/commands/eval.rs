@@ -44,6 +44,7 @@ pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
     let device = options::open(device)?;
     let mut model = Model::load(&flags.model, &device)?;
     flags.precision.apply(&mut model, &device)?;
+    flags.columns.check(&model)?;
     let evaluate = || model.evaluate(&examples, &flags.decoding.decoding());
     let evaluation = terminal::while_showing(format!("evaluating {} examples", examples.len()), evaluate)?;
     if flags.json {

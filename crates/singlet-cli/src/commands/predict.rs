@@ -8,7 +8,7 @@ use clap::Args;
 use serde_json::json;
 use singlet::DeviceOptions;
 use singlet_models::data::{self, Example};
-use singlet_models::{Decoding, Model};
+use singlet_models::{Companion, Decoding, Model};
 
 use crate::options::{self, ColumnFlags, PrecisionFlag, positive};
 use crate::terminal::{self, BadInput};
@@ -18,7 +18,7 @@ pub struct Flags {
     /// A folder, or a name on the Hugging Face Hub
     #[arg(long, value_name = "NAME|DIR")]
     model: PathBuf,
-    /// The texts. With neither these nor --data, each line of stdin is one
+    /// The texts. With neither these nor --data, each line of stdin is one. A second text or features follow a tab
     #[arg(value_name = "TEXT", conflicts_with = "data")]
     texts: Vec<String>,
     /// A CSV, TSV or JSON Lines file, or a .txt file with one text a line
@@ -66,10 +66,11 @@ pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
     let device = options::open(device)?;
     let mut model = Model::load(&flags.model, &device)?;
     flags.precision.apply(&mut model, &device)?;
+    flags.columns.check(&model)?;
     let examples = match from_file {
         Some(examples) => examples,
-        None if flags.texts.is_empty() => read_stdin()?,
-        None => flags.texts.into_iter().map(Example::unlabelled).collect(),
+        None if flags.texts.is_empty() => split_at_tabs(read_stdin()?, model.companion())?,
+        None => split_at_tabs(flags.texts.into_iter().map(Example::unlabelled).collect(), model.companion())?,
     };
 
     let predict = || model.predict(&examples, &flags.decoding.decoding());
@@ -85,6 +86,21 @@ pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
         let text = prediction.text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ");
         terminal::print(if flags.scores { format!("{text}\t{:.6}", prediction.score) } else { text })
     })
+}
+
+/// Outside a table, a tab separates each text from what the model reads beside it.
+fn split_at_tabs(lines: Vec<Example>, companion: Companion) -> Result<Vec<Example>> {
+    let (name, add): (_, fn(Example, String) -> Example) = match companion {
+        Companion::Pair => ("a second text", Example::with_pair),
+        Companion::Features => ("features", Example::with_features),
+        _ => return Ok(lines),
+    };
+    let split = |(line, number): (&Example, usize)| {
+        let missing = || format!("text {number} lacks {name}, which the model needs\nhelp: add a tab and {name}");
+        let (text, rest) = line.text.split_once('\t').ok_or_else(|| BadInput(missing()))?;
+        Ok(add(Example::unlabelled(text), rest.into()))
+    };
+    lines.iter().zip(1..).map(split).collect()
 }
 
 fn read_stdin() -> Result<Vec<Example>> {

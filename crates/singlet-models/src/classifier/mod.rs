@@ -3,8 +3,6 @@
 mod network;
 mod vocabulary;
 
-use std::collections::{BTreeSet, HashMap};
-
 use serde::{Deserialize, Serialize};
 use singlet::nn::Module;
 use singlet::{Device, Tensor, Variable};
@@ -12,10 +10,11 @@ use singlet::{Device, Tensor, Variable};
 use self::network::Network;
 use self::vocabulary::{UNKNOWN, Vocabulary};
 use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
+use crate::classes::{Classes, classification_loss};
 use crate::data::Example;
 use crate::error::{Result, require};
 use crate::files::{CONFIG, Source, Staging, Weights};
-use crate::generate::{Search, read_scores};
+use crate::generate::Search;
 use crate::train::Recipe;
 
 pub(crate) const MODEL_TYPE: &str = "singlet-classifier";
@@ -57,12 +56,11 @@ struct Config {
     model_type: String,
     #[serde(flatten)]
     size: ClassifierSize,
-    labels: Vec<String>,
+    labels: Classes,
 }
 
 pub(crate) struct Classifier {
     config: Config,
-    classes: HashMap<String, i32>,
     vocabulary: Vocabulary,
     network: Network,
 }
@@ -70,36 +68,21 @@ pub(crate) struct Classifier {
 impl Classifier {
     pub fn new(examples: &[Example], size: ClassifierSize, device: &Device) -> Result<Self> {
         size.check()?;
-        let labels: BTreeSet<&str> = examples.iter().filter_map(|example| example.target.as_deref()).collect();
-        require(labels.len() >= 2, format!("a classifier needs at least 2 labels, and the data has {}", labels.len()))?;
-        warn_of_doubtful_labels(&labels, examples.len());
-
+        let labels = Classes::learn(examples)?;
         let vocabulary = Vocabulary::learn(examples.iter().map(|example| example.text.as_str()));
-        let network = Network::new(size, vocabulary.len(), labels.len(), device)?;
-        let config =
-            Config { model_type: MODEL_TYPE.into(), size, labels: labels.into_iter().map(Into::into).collect() };
-        Ok(Self::assemble(config, vocabulary, network))
+        let network = Network::new(size, vocabulary.len(), labels.names().len(), device)?;
+        Ok(Self { config: Config { model_type: MODEL_TYPE.into(), size, labels }, vocabulary, network })
     }
 
     pub fn load(source: &Source, device: &Device) -> Result<Self> {
         let config: Config = source.json(CONFIG)?;
         config.size.check().map_err(|error| source.error(format!("in {CONFIG}, {error}")))?;
-        if config.labels.len() < 2 || BTreeSet::from_iter(&config.labels).len() < config.labels.len() {
-            return Err(source.error(format!("in {CONFIG}, `labels` must be at least 2 and all different")));
-        }
         let vocabulary: Vocabulary = source.json(VOCABULARY)?;
-        let weights = Weights::open(source, device)?;
-        Network::check_sizes(&weights, config.size, vocabulary.len(), config.labels.len())?;
-        let network = Network::new(config.size, vocabulary.len(), config.labels.len(), device)?;
-        // The random weights are only recorded so far, and are replaced before they are ever drawn.
-        for (name, variable) in network.named_parameters() {
-            variable.assign(&weights.tensor(&name, variable.value().shape())?)?;
-        }
-        Ok(Self::assemble(config, vocabulary, network))
-    }
-
-    fn assemble(config: Config, vocabulary: Vocabulary, network: Network) -> Self {
-        Self { classes: config.labels.iter().cloned().zip(0..).collect(), config, vocabulary, network }
+        let (weights, classes) = (Weights::open(source, device)?, config.labels.names().len());
+        Network::check_sizes(&weights, config.size, vocabulary.len(), classes)?;
+        let network = Network::new(config.size, vocabulary.len(), classes, device)?;
+        weights.fill(&network)?;
+        Ok(Self { config, vocabulary, network })
     }
 
     fn logits(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
@@ -120,43 +103,27 @@ impl Architecture for Classifier {
         self.network.named_parameters()
     }
 
-    fn encode_text(&self, text: &str, limit: usize) -> Result<Tokens> {
-        let mut ids: Vec<i32> = self.vocabulary.encode(text).collect();
+    fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
+        let mut ids: Vec<i32> = self.vocabulary.encode(&example.text).collect();
         let truncated = ids.len() > limit;
         ids.resize(ids.len().clamp(1, limit), UNKNOWN);
-        Ok(Tokens { ids, truncated })
+        Ok(Tokens { ids, truncated }.into())
     }
 
     fn encode_target(&self, target: &str, _: usize) -> Result<Tokens> {
-        Ok(Tokens { ids: self.classes.get(target).copied().into_iter().collect(), truncated: false })
+        Ok(self.config.labels.encode(target))
     }
 
     fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        let logits = self.logits(batch, dropout)?;
-        let classes: Vec<i32> = batch.iter().map(|row| row.target.ids[0]).collect();
-        Ok(logits.cross_entropy(&Tensor::from_slice(&classes, &[batch.len()], logits.device())?)?)
+        classification_loss(&self.logits(batch, dropout)?, batch)
     }
 
     fn predict(&self, batch: &[&Encoded], _: Search) -> Result<Vec<Prediction>> {
-        let probabilities = read_scores(&self.logits(batch, 0.0)?.softmax(-1)?)?;
-        let likeliest = |row: &[f32]| {
-            let class = (0..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best });
-            Prediction { text: self.config.labels[class].clone(), score: row[class].into(), cut_off: false }
-        };
-        Ok(probabilities.chunks(self.config.labels.len()).map(likeliest).collect())
+        self.config.labels.predict(&self.logits(batch, 0.0)?)
     }
 
     fn describe(&self, folder: &mut Staging, _: usize) -> Result<()> {
         folder.write_json(CONFIG, &self.config)?;
         folder.write_json(VOCABULARY, &self.vocabulary)
-    }
-}
-
-fn warn_of_doubtful_labels(labels: &BTreeSet<&str>, rows: usize) {
-    if labels.len() >= 20 && labels.len() * 2 > rows {
-        tracing::warn!(
-            "{rows} rows have {} different targets, and each is taken as a label; to generate text, use a T5 model",
-            labels.len()
-        );
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Serialize;
+use serde_json::Value;
 use singlet::Variable;
 
 use super::{CONFIG, WEIGHTS, WEIGHTS_INDEX};
@@ -66,6 +67,16 @@ impl Staging<'_> {
     pub fn write_json(&mut self, file: &'static str, value: &impl Serialize) -> Result<()> {
         let text = serde_json::to_string_pretty(value).map_err(|error| self.error(file, error))?;
         self.write(file, (text + "\n").as_bytes())
+    }
+
+    /// Writes a config that came with a checkpoint, whose dtype no longer holds: `transformers` would load in it.
+    pub fn write_config(&mut self, mut config: Value) -> Result<()> {
+        for key in ["dtype", "torch_dtype"] {
+            if let Some(dtype) = config.get_mut(key) {
+                *dtype = "float32".into();
+            }
+        }
+        self.write_json(CONFIG, &config)
     }
 
     pub fn write_weights(&mut self, parameters: &[(String, Variable)]) -> Result<()> {

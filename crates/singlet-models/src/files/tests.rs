@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{CONFIG, WEIGHTS, WEIGHTS_INDEX};
 use crate::data::Example;
 use crate::testing::{damaged, measure, seeded};
-use crate::{ClassifierSize, Decoding, Destination, Model, Prediction, Result};
+use crate::{ClassifierSize, Decoding, Destination, Model, PointerGeneratorSize, Prediction, Result};
 
 const SHARDS: [&str; 2] = ["a.safetensors", "b.safetensors"];
 
@@ -210,7 +210,7 @@ fn a_bad_config_is_named_with_its_key() {
         Folder::t5(DType::F32).set(CONFIG, pointer, value).assert_refused(message);
     }
     let cases = [
-        ("/labels", json!([]), "in config.json, `labels` must be at least 2"),
+        ("/labels", json!([]), "there must be at least 2 labels"),
         ("/layers", json!(1), "more layers than the 1 in the config"),
         ("/hidden_size", json!(32768), "the config asks for [32768, 4]"),
     ];
@@ -262,6 +262,17 @@ fn a_damaged_table_of_replacements_is_refused_before_it_is_used() {
 fn a_t5_withstands_damage_to_each_of_its_files() {
     let folder = Folder::t5(DType::F16);
     for file in [CONFIG, WEIGHTS_INDEX, SHARDS[0], "tokenizer.json"] {
+        folder.withstands_damage_to(file);
+    }
+}
+
+#[test]
+fn a_pointer_generator_withstands_damage_to_each_of_its_files() {
+    let folder = Folder(tempfile::tempdir().unwrap(), Device::cpu());
+    let size = PointerGeneratorSize { embedding_size: 2, hidden_size: 2 };
+    let model = Model::pointer_generator(&[Example::new("ab", "bé")], size, &folder.1).unwrap();
+    model.save(&Destination::new(folder.0.path()).unwrap()).unwrap();
+    for file in [CONFIG, WEIGHTS] {
         folder.withstands_damage_to(file);
     }
 }

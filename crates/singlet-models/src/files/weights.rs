@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use serde::Deserialize;
+use singlet::nn::Module;
 use singlet::safetensors::Reader;
 use singlet::{DType, Device, Tensor, Variable};
 
@@ -76,6 +77,16 @@ impl<'a> Weights<'a> {
         let variable = Variable::new(self.tensor(stored, shape)?);
         self.variables.push((name.into(), variable.clone()));
         Ok(variable)
+    }
+
+    /// Gives every floating-point variable of `module` the weight of its name. Initial values that were only recorded
+    /// are never computed.
+    pub fn fill(&self, module: &impl Module) -> Result<()> {
+        let mut state = module.state();
+        for (name, tensor) in state.iter_mut().filter(|(_, tensor)| tensor.dtype().is_float()) {
+            *tensor = self.tensor(name, tensor.shape())?;
+        }
+        Ok(module.load_state(&state)?)
     }
 
     /// Whether the weight `name` is tied to `other`: left out of the file, or written as a copy.

@@ -60,11 +60,7 @@ impl ResNet {
             Ok(Linear::from_weights(weight, Some(bias)))
         };
         let network = Self::build(&config, device, |shape| zeros(&shape), head)?;
-        let mut state = network.state();
-        for (name, tensor) in state.iter_mut().filter(|(_, tensor)| tensor.dtype().is_float()) {
-            *tensor = weights.tensor(name, tensor.shape())?;
-        }
-        network.load_state(&state)?;
+        weights.fill(&network)?;
         Ok(network)
     }
 

@@ -6,6 +6,7 @@ use singlet::{Device, Tensor, Variable};
 
 use super::T5;
 use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
+use crate::data::Example;
 use crate::error::Result;
 use crate::files::{CONFIG, Source, Staging};
 use crate::generate::{Generated, Search};
@@ -25,6 +26,14 @@ impl TextT5 {
         let tokenizer = Tokenizer::load(source, network.config.vocab_size)?;
         Ok(Self { network, tokenizer, config: source.json(CONFIG)? })
     }
+
+    fn encode(&self, text: &str, limit: usize) -> Result<Tokens> {
+        let mut ids = self.tokenizer.encode(text)?;
+        let truncated = ids.len() >= limit;
+        ids.truncate(limit - 1);
+        ids.push(self.network.config.eos_token_id);
+        Ok(Tokens { ids, truncated })
+    }
 }
 
 impl Architecture for TextT5 {
@@ -40,16 +49,12 @@ impl Architecture for TextT5 {
         self.network.named_parameters()
     }
 
-    fn encode_text(&self, text: &str, limit: usize) -> Result<Tokens> {
-        let mut ids = self.tokenizer.encode(text)?;
-        let truncated = ids.len() >= limit;
-        ids.truncate(limit - 1);
-        ids.push(self.network.config.eos_token_id);
-        Ok(Tokens { ids, truncated })
+    fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
+        Ok(self.encode(&example.text, limit)?.into())
     }
 
     fn encode_target(&self, target: &str, limit: usize) -> Result<Tokens> {
-        self.encode_text(target, limit)
+        self.encode(target, limit)
     }
 
     fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
@@ -75,12 +80,7 @@ impl Architecture for TextT5 {
         // Every version of `transformers` reads this key as "tied and scaled".
         config["tie_word_embeddings"] = network.config.scales_decoder_output().into();
         config["decoder_start_token_id"] = network.config.decoder_start_token_id.into();
-        for key in ["dtype", "torch_dtype"] {
-            if let Some(dtype) = config.get_mut(key) {
-                *dtype = "float32".into();
-            }
-        }
-        folder.write_json(CONFIG, &config)?;
+        folder.write_config(config)?;
 
         let generation = json!({
             "decoder_start_token_id": network.config.decoder_start_token_id,

@@ -3,24 +3,29 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use singlet_models::{ClassifierSize, Metric, OptimizerKind, Preprocessing, Recipe, Schedule, Span, Task};
+use singlet::Device;
+use singlet_models::data::Example;
+use singlet_models::{
+    ClassifierSize, Metric, Model, OptimizerKind, PointerGeneratorSize, Preprocessing, Recipe, Schedule, Span, Task,
+};
 
 use crate::options::{ColumnFlags, PrecisionFlag, positive};
+use crate::terminal::BadInput;
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Flags {
-    /// A folder, or a name on the Hugging Face Hub [default: a small transformer, trained from scratch]
+    /// A folder, a name on the Hugging Face Hub, or pointer-generator [default: a small transformer, trained from scratch]
     #[arg(long, value_name = "NAME|DIR", help_heading = "Model")]
     pub model: Option<PathBuf>,
     /// [default: what the model suits]
     #[arg(long, help_heading = "Model")]
     task: Option<TaskName>,
-    /// The width of a model trained from scratch [default: 64]
-    #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "model", help_heading = "Model")]
+    /// The width of the embeddings of a model trained from scratch [default: 64; pointer-generator: 300]
+    #[arg(long, value_name = "N", value_parser = positive, help_heading = "Model")]
     embedding_size: Option<usize>,
-    /// The width of its feed-forward blocks [default: 128]
-    #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "model", help_heading = "Model")]
+    /// The width of its feed-forward blocks or LSTMs [default: 128; pointer-generator: 100]
+    #[arg(long, value_name = "N", value_parser = positive, help_heading = "Model")]
     hidden_size: Option<usize>,
     #[command(flatten, next_help_heading = "Model")]
     pub precision: PrecisionFlag,
@@ -59,10 +64,10 @@ pub struct RecipeFlags {
     /// Train for this many updates
     #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "epochs")]
     steps: Option<usize>,
-    /// Train for this many passes over the data [default: 3]
+    /// Train for this many passes over the data [default: 3; pointer-generator: 60]
     #[arg(long, value_name = "N", value_parser = positive)]
     epochs: Option<usize>,
-    /// Examples in one forward and backward pass [default: 8 for T5, 16 for the small transformer]
+    /// Examples in one forward and backward pass [default: 8; small transformer: 16; pointer-generator: 32]
     #[arg(long, value_name = "N", value_parser = positive)]
     batch_size: Option<usize>,
     /// Batches to one update, weighted by tokens so that it equals the larger batch
@@ -167,11 +172,28 @@ impl Flags {
         })
     }
 
-    pub fn classifier_size(&self) -> ClassifierSize {
-        let mut size = ClassifierSize::default();
-        size.embedding_size = self.embedding_size.unwrap_or(size.embedding_size);
-        size.hidden_size = self.hidden_size.unwrap_or(size.hidden_size);
-        size
+    /// Builds or loads the model that is to learn `examples`.
+    pub fn open_model(&self, examples: &[Example], device: &Device) -> anyhow::Result<Model> {
+        let resize = |embedding: &mut usize, hidden: &mut usize| {
+            (*embedding, *hidden) = (self.embedding_size.unwrap_or(*embedding), self.hidden_size.unwrap_or(*hidden));
+        };
+        Ok(match &self.model {
+            None => {
+                let mut size = ClassifierSize::default();
+                resize(&mut size.embedding_size, &mut size.hidden_size);
+                Model::classifier(examples, size, device)?
+            }
+            Some(name) if name.as_os_str() == "pointer-generator" => {
+                let mut size = PointerGeneratorSize::default();
+                resize(&mut size.embedding_size, &mut size.hidden_size);
+                Model::pointer_generator(examples, size, device)?
+            }
+            Some(_) if self.embedding_size.or(self.hidden_size).is_some() => {
+                let cause = "--embedding-size and --hidden-size cannot be used with a model that is already trained";
+                anyhow::bail!(BadInput(cause.into()))
+            }
+            Some(name) => Model::load_for(name, examples, device)?,
+        })
     }
 }
 

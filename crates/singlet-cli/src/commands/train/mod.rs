@@ -100,10 +100,8 @@ fn destination(flags: &OutputFlags) -> Result<Option<Destination>> {
 
 fn model(flags: &Flags, training: &[Example], device: &Device) -> Result<Model> {
     singlet::manual_seed(flags.recipe.seed);
-    let mut model = match &flags.model {
-        Some(name) => Model::load(name, device)?,
-        None => Model::classifier(training, flags.classifier_size(), device)?,
-    };
+    let mut model = flags.open_model(training, device)?;
+    flags.data.columns.check(&model)?;
     if let Some(task) = flags.task().filter(|&task| task != model.task()) {
         let name = flags.model.as_ref().map_or("the default model".into(), |name| format!("`{}`", name.display()));
         bail!(BadInput(format!(

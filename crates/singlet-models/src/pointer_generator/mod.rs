@@ -1,0 +1,165 @@
+//! A pointer-generator over characters, for inflection and other tasks whose output is mostly a copy of the input.
+
+mod alphabet;
+mod network;
+
+use std::iter::{once, repeat_n};
+
+use serde::{Deserialize, Serialize};
+use singlet::nn::Module;
+use singlet::{Device, LossOptions, Tensor, Variable};
+
+use self::alphabet::{Alphabet, END, START};
+use self::network::{Network, Reading, map};
+use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, Tokens};
+use crate::batch::{IGNORED, padded};
+use crate::data::Example;
+use crate::error::{Result, require};
+use crate::files::{CONFIG, Source, Staging, Weights};
+use crate::generate::{Delimiters, Generated, Search};
+use crate::train::Recipe;
+
+pub(crate) const MODEL_TYPE: &str = "singlet-pointer-generator";
+
+/// The sizes of [`Model::pointer_generator`](crate::Model::pointer_generator).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PointerGeneratorSize {
+    /// The width of the embeddings of characters and of features. The default is 300.
+    pub embedding_size: usize,
+    /// The width of each LSTM, in each direction. The default is 100.
+    pub hidden_size: usize,
+}
+
+impl Default for PointerGeneratorSize {
+    fn default() -> Self {
+        Self { embedding_size: 300, hidden_size: 100 }
+    }
+}
+
+impl PointerGeneratorSize {
+    const MOST: usize = 4096;
+
+    fn check(self) -> Result<()> {
+        [("embedding", self.embedding_size), ("hidden", self.hidden_size)].into_iter().try_for_each(|(name, size)| {
+            let most = Self::MOST;
+            require((1..=most).contains(&size), format!("the {name} size must be from 1 to {most}, not {size}"))
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Config {
+    model_type: String,
+    #[serde(flatten)]
+    size: PointerGeneratorSize,
+    #[serde(flatten)]
+    alphabet: Alphabet,
+}
+
+pub(crate) struct PointerGenerator {
+    config: Config,
+    network: Network,
+}
+
+impl PointerGenerator {
+    pub fn new(examples: &[Example], size: PointerGeneratorSize, device: &Device) -> Result<Self> {
+        size.check()?;
+        let alphabet = Alphabet::learn(examples);
+        let network = Network::new(size, &alphabet, device)?;
+        Ok(Self { config: Config { model_type: MODEL_TYPE.into(), size, alphabet }, network })
+    }
+
+    pub fn load(source: &Source, device: &Device) -> Result<Self> {
+        let config: Config = source.json(CONFIG)?;
+        let Config { size, alphabet, .. } = &config;
+        let sorted = require(alphabet.is_sorted(), "the characters and the features must be sorted, with no repeats");
+        size.check().and(sorted).map_err(|error| source.error(format!("in {CONFIG}, {error}")))?;
+
+        // The file confirms the sizes before any memory is reserved for them.
+        let weights = Weights::open(source, device)?;
+        weights.check("decoder.weight_hh_l0", &[4 * size.hidden_size, size.hidden_size])?;
+        weights.check("source.embedding.weight", &[alphabet.character_ids(), size.embedding_size])?;
+        if let Some(rows) = alphabet.feature_ids() {
+            weights.check("features.embedding.weight", &[rows, size.embedding_size])?;
+        }
+        let network = Network::new(*size, alphabet, device)?;
+        weights.fill(&network)?;
+        Ok(Self { config, network })
+    }
+
+    /// Runs the encoders on `copies` consecutive rows for each example.
+    fn read(&self, batch: &[&Encoded], copies: usize, dropout: f64) -> Result<Reading<'_>> {
+        let rows = batch.iter().flat_map(|row| repeat_n((&row.source.ids[..], &row.tags[..]), copies));
+        let (sources, features): (Vec<_>, Vec<_>) = rows.unzip();
+        self.network.read(&sources, &features, dropout)
+    }
+
+    /// The characters of `text` after the ids in `opening`, and then the end symbol, in at most `limit` ids.
+    fn spell(&self, opening: &[i32], text: &str, limit: usize) -> Tokens {
+        let characters = text.chars().map(|character| self.config.alphabet.character_id(character));
+        let mut ids: Vec<i32> = opening.iter().copied().chain(characters).take(limit).collect();
+        let truncated = ids.len() == limit;
+        ids.truncate(limit - 1);
+        ids.push(END);
+        Tokens { ids, truncated }
+    }
+}
+
+impl Architecture for PointerGenerator {
+    fn task(&self) -> Task {
+        Task::Seq2Seq
+    }
+
+    fn recipe(&self) -> Recipe {
+        Recipe::new(60, 32, 0.3)
+    }
+
+    fn named_parameters(&self) -> Vec<(String, Variable)> {
+        self.network.named_parameters()
+    }
+
+    fn companion(&self) -> Companion {
+        if self.config.alphabet.feature_ids().is_some() { Companion::Features } else { Companion::Nothing }
+    }
+
+    fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
+        let features = self.config.alphabet.encode_features(example.features.as_deref().unwrap_or_default());
+        let mut tags: Vec<i32> = features.take(limit).collect();
+        let mut source = self.spell(&[START], &example.text, limit);
+        source.truncated |= tags.len() == limit;
+        // The end symbol leaves a row with no features something to attend to.
+        tags.truncate(limit - 1);
+        tags.push(END);
+        Ok(Encoded { tags, ..source.into() })
+    }
+
+    fn encode_target(&self, target: &str, limit: usize) -> Result<Tokens> {
+        Ok(self.spell(&[], target, limit))
+    }
+
+    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
+        let mut reading = self.read(batch, 1, dropout)?;
+        let targets: Vec<&Vec<i32>> = batch.iter().map(|row| &row.target.ids).collect();
+        let shift = |target: &&Vec<i32>| once(START).chain(target.iter().copied()).take(target.len()).collect();
+        let log_probabilities = reading.decode(&targets.iter().map(shift).collect::<Vec<Vec<i32>>>())?;
+        let columns = padded(&map(&targets, |id| reading.outputs.column(id)), IGNORED, log_probabilities.device())?;
+        Ok(log_probabilities.flatten(0, 1)?.nll_loss(&columns.flatten(0, 1)?, LossOptions::new())?)
+    }
+
+    fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {
+        let mut reading = self.read(batch, search.beams, 0.0)?;
+        let outputs = search.run(&mut reading, batch.len(), Delimiters { start: START, end: END })?;
+        let character = |&column: &i32| self.config.alphabet.character(reading.outputs.id(column));
+        let as_text = |output: &Generated| Prediction {
+            text: output.tokens.iter().filter_map(character).collect(),
+            score: f64::from(output.mean_log_probability()).exp(),
+            cut_off: output.tokens.last() != Some(&END),
+        };
+        Ok(outputs.iter().map(as_text).collect())
+    }
+
+    fn describe(&self, folder: &mut Staging, _: usize) -> Result<()> {
+        folder.write_json(CONFIG, &self.config)
+    }
+}
