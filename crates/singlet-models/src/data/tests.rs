@@ -110,7 +110,8 @@ fn every_row_to_predict_is_kept() {
 #[test]
 fn quotes_in_a_plain_tsv_file_are_text() {
     assert_eq!(texts("a.tsv", "\"Go\" he said\ta\n\"open\tb\nshut\"\tc\n"), ["\"Go\" he said", "\"open", "shut\""]);
-    let late = format!("\"Go\"\ta\n{}\"Go\" he said\ta\n", "go\ta\n".repeat(2 * OPENING_LINES));
+    let plain: String = (0..2 * OPENING_LINES).map(|row| format!("go {row}\ta\n")).collect();
+    let late = format!("\"Go\"\ta\n{plain}\"Go\" he said\ta\n");
     assert_eq!(texts("a.tsv", late)[0], "\"Go\"");
 }
 

@@ -172,7 +172,7 @@ fn a_broken_safetensors_file_is_named_with_the_cause() {
         (whole[..100].to_vec(), "not a whole safetensors file: it declares a header of"),
         (
             whole[..whole.len() - 1].to_vec(),
-            "not a whole safetensors file: it declares 1192 bytes of tensors, and has 1191",
+            "not a whole safetensors file: it declares 1208 bytes of tensors, and has 1207",
         ),
         (vec![0xff; 64], "not a whole safetensors file: it declares a header of 18446744073709551615 bytes"),
         (b"version https://git-lfs".to_vec(), "it is a Git LFS pointer"),
