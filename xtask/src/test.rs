@@ -18,8 +18,11 @@ const SUITE: &str = "suite";
 const REQUIRED: [Driver; 2] = [Driver::SwiftShader, Driver::Lavapipe];
 
 /// The ignored tests that `--long` adds, and the drivers that it runs them on.
-const LONG: [(&str, &[Driver]); 2] =
-    [("cases::", &Driver::ALL), ("reference::whole", &[Driver::Cpu, Driver::SwiftShader, Driver::Lavapipe26])];
+const LONG: [(&str, &[Driver]); 3] = [
+    ("cases::", &Driver::ALL),
+    ("long::", &[Driver::Cpu, Driver::Lavapipe26]),
+    ("reference::whole", &[Driver::Cpu, Driver::SwiftShader, Driver::Lavapipe26]),
+];
 
 pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
     let shared = workspace.root.join("../shared");

@@ -12,7 +12,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{bench, check, eval, kernels, predict, probe, train};
 use crate::options::DeviceFlags;
-use crate::terminal::{BadInput, ClosedPipe};
+use crate::terminal::{BadInput, ClosedPipe, Interrupted};
 
 /// Train neural networks on any GPU that wgpu reaches.
 #[derive(Parser)]
@@ -50,6 +50,10 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has all that it wanted, as in `singlet predict | head`.
         Err(error) if error.is::<ClosedPipe>() => ExitCode::SUCCESS,
+        Err(ref error) if let Some(interrupted) = error.downcast_ref::<Interrupted>() => {
+            terminal::note(interrupted);
+            ExitCode::from(interrupted.status)
+        }
         Err(error) => {
             terminal::error(&error);
             ExitCode::from(if is_bad_input(&error) { 2 } else { 1 })

@@ -35,6 +35,21 @@ impl Display for ClosedPipe {
 
 impl std::error::Error for ClosedPipe {}
 
+/// A signal stopped training, which has been saved.
+#[derive(Debug)]
+pub struct Interrupted {
+    pub step: usize,
+    pub status: u8,
+}
+
+impl Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "interrupted after step {}; to go on, repeat the command with --resume", self.step)
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
 /// Every bar is drawn through this, so that a message can step around it. It draws only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 

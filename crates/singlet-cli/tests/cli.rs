@@ -1,5 +1,7 @@
 //! The `singlet` command as a user meets it, on a machine with no adapter and no network.
 
+#[path = "cli/checkpoints.rs"]
+mod checkpoints;
 #[path = "cli/hub.rs"]
 mod hub;
 

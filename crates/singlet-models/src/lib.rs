@@ -1,7 +1,8 @@
 //! Models, data files and a trainer for Singlet.
 //!
-//! A [`Model`] maps texts to labels or to other texts. A [`Trainer`] fits one to [`data`] by a [`Recipe`]. Everything
-//! here is written on `singlet`'s public API, so it also shows how to write a model of your own.
+//! A [`Model`] maps texts to labels or to other texts. A [`Trainer`] fits one to [`data`] by a [`Recipe`], and a
+//! [`Run`] adds checkpoints and recovery. Everything here is written on `singlet`'s public API, so it also shows how to
+//! write a model of your own.
 //!
 //! ```no_run
 //! use singlet::Device;
@@ -57,4 +58,4 @@ pub use pointer_generator::PointerGeneratorSize;
 pub use resnet::ResNet;
 pub use singlet::optim::Schedule;
 pub use t5::T5;
-pub use train::{Metric, OptimizerKind, Recipe, Span, Step, Summary, Trainer};
+pub use train::{Event, Metric, OptimizerKind, Recipe, Run, Span, Step, Summary, Trainer};

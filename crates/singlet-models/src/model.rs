@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,7 +14,7 @@ use crate::bert::{self, Bert};
 use crate::classifier::{self, Classifier, ClassifierSize};
 use crate::data::{Example, Labels};
 use crate::error::{Error, Result, list, quoted, require};
-use crate::files::{CONFIG, Destination, Source};
+use crate::files::{CONFIG, Destination, Source, Weights};
 use crate::generate::Search;
 use crate::metrics::{Evaluation, exact_match, rouge_l};
 use crate::pointer_generator::{self, PointerGenerator, PointerGeneratorSize};
@@ -65,6 +65,8 @@ pub struct Model {
     pub(crate) architecture: Box<dyn Architecture>,
     preprocessing: Preprocessing,
     precision: Precision,
+    /// The folder or the name that it was loaded from.
+    origin: Option<PathBuf>,
 }
 
 impl Model {
@@ -94,7 +96,7 @@ impl Model {
             }
             None => return Err(source.error(format!("{CONFIG} has no `model_type` to name the architecture"))),
         };
-        let mut model = Self::new(architecture);
+        let mut model = Self { origin: Some(name.into()), ..Self::new(architecture) };
         if let Some(preprocessing) = source.optional_json(PREPROCESSING)? {
             model
                 .set_preprocessing(preprocessing)
@@ -116,7 +118,7 @@ impl Model {
     fn new(architecture: Box<dyn Architecture>) -> Self {
         let mut preprocessing = Preprocessing::default();
         preprocessing.max_length = preprocessing.max_length.min(architecture.longest_input());
-        Self { architecture, preprocessing, precision: Precision::F32 }
+        Self { architecture, preprocessing, precision: Precision::F32, origin: None }
     }
 
     /// What the model reads beside each text, and so what every example must have.
@@ -137,6 +139,11 @@ impl Model {
     /// The weights, under the names that they are saved by.
     pub fn named_parameters(&self) -> Vec<(String, Variable)> {
         self.architecture.named_parameters()
+    }
+
+    /// The number of weights.
+    pub fn parameter_count(&self) -> usize {
+        self.named_parameters().iter().map(|(_, variable)| variable.value().len()).sum()
     }
 
     /// How texts are prepared.
@@ -186,6 +193,13 @@ impl Model {
     /// The loss and the metrics on `examples`.
     pub fn evaluate(&self, examples: &[Example], decoding: &Decoding) -> Result<Evaluation> {
         self.evaluate_encoded(examples, &self.encode(examples, "evaluation")?, decoding)
+    }
+
+    /// A checksum of the files that it was loaded from, unless saving in `destination` replaces them.
+    pub(crate) fn checksum_of_files(&self, destination: &Destination) -> Result<Option<u32>> {
+        let is_kept = |origin: &&PathBuf| origin.canonicalize().ok() != destination.path().canonicalize().ok();
+        let checksum = |origin: &PathBuf| Weights::open(&Source::open(origin)?, &Device::cpu())?.checksum();
+        self.origin.as_ref().filter(is_kept).map(checksum).transpose()
     }
 
     /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.

@@ -24,6 +24,7 @@
 
 mod autocast;
 mod autograd;
+pub mod checkpoint;
 mod device;
 mod gradients;
 pub mod nn;
@@ -31,6 +32,7 @@ mod ops;
 pub mod optim;
 mod precision;
 mod random;
+mod replacement;
 pub mod safetensors;
 mod scope;
 mod tensor;

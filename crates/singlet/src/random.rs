@@ -19,6 +19,15 @@ pub fn manual_seed(seed: u64) {
     STATE.set((seed, 0));
 }
 
+/// This thread's seed, and its number of draws since.
+pub fn state() -> (u64, u64) {
+    STATE.get()
+}
+
+pub fn set_state(state: (u64, u64)) {
+    STATE.set(state);
+}
+
 /// Runs `work` without using up any of this thread's random numbers.
 pub fn preserving_state<T>(work: impl FnOnce() -> T) -> T {
     with_setting(&STATE, STATE.get(), work)

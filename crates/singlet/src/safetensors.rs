@@ -4,20 +4,30 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use crate::replacement::Replacement;
 use crate::{DType, Device, Error, Result, Tensor};
 
 /// Room for over 100,000 tensors. A header takes many times its size to parse.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
 const METADATA: &str = "__metadata__";
+
+/// The name and the size of the last tensor of a file with a checksum. It is the CRC-32 of all the bytes before it.
+const CHECKSUM: &str = "crc32";
+const CHECKSUM_BYTES: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Checksum {
+    Omitted,
+    Appended,
+}
 
 /// An open file, whose header has been checked against its length. Tensors are read one at a time.
 #[derive(Debug)]
@@ -113,6 +123,31 @@ impl Reader {
             },
         }
     }
+
+    pub(crate) fn verify_checksum(&self) -> Result<()> {
+        let mut file = self.file.lock();
+        let mut is_intact = || {
+            let covered = (self.data_start + self.header.data_len() as u64).saturating_sub(CHECKSUM_BYTES as u64);
+            let (mut hasher, mut stored) = (crc32fast::Hasher::new(), [0; CHECKSUM_BYTES]);
+            file.rewind()?;
+            let mut body = BufReader::with_capacity(1 << 20, Read::by_ref(&mut *file).take(covered));
+            while let chunk @ [_, ..] = body.fill_buf()? {
+                hasher.update(chunk);
+                let length = chunk.len();
+                body.consume(length);
+            }
+            file.read_exact(&mut stored)?;
+            std::io::Result::Ok(hasher.finalize().to_le_bytes() == stored)
+        };
+        match is_intact().map_err(|error| self.error(error))? {
+            true => Ok(()),
+            false => Err(self.error("it is damaged: its checksum does not match its contents")),
+        }
+    }
+
+    pub(crate) fn error(&self, reason: impl Display) -> Error {
+        file_error(&self.path, reason)
+    }
 }
 
 /// Reads every tensor of a file onto `device`.
@@ -136,9 +171,16 @@ pub fn save_with_metadata(
     tensors: impl IntoIterator<Item = (impl Into<String>, impl AsRef<Tensor>)>,
     metadata: impl IntoIterator<Item = (String, String)>,
 ) -> Result<()> {
-    let path = path.as_ref();
-    let mut tensors: Vec<(String, Tensor)> =
-        tensors.into_iter().map(|(name, tensor)| (name.into(), tensor.as_ref().detach())).collect();
+    let tensors = tensors.into_iter().map(|(name, tensor)| (name.into(), tensor.as_ref().detach()));
+    write(path.as_ref(), tensors.collect(), metadata.into_iter().collect(), Checksum::Omitted)
+}
+
+pub(crate) fn write(
+    path: &Path,
+    mut tensors: Vec<(String, Tensor)>,
+    metadata: BTreeMap<String, String>,
+    checksum: Checksum,
+) -> Result<()> {
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
     if let Some([(name, _), _]) = tensors.array_windows().find(|[a, b]| a.0 == b.0) {
         return Err(file_error(path, format!("two tensors are named `{name}`")));
@@ -148,13 +190,18 @@ pub fn save_with_metadata(
     }
     // The widest first, so that every tensor is aligned for readers that map the file.
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(stored_as(tensor.dtype()).bitsize()));
-    let header = header(&tensors, metadata.into_iter().collect());
+    let header = header(&tensors, metadata, checksum);
     check_header_size(path, header.len() as u64)?;
 
     let failed = |error: std::io::Error| file_error(path, format!("cannot be written: {error}"));
-    let partial = Partial::beside(path);
-    let mut file = BufWriter::new(File::create(&partial.0).map_err(failed)?);
-    file.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| file.write_all(&header)).map_err(failed)?;
+    let replacement = Replacement::of(path).map_err(failed)?;
+    let (mut file, mut hasher) = (BufWriter::new(&replacement.file), crc32fast::Hasher::new());
+    let mut append = |bytes: &[u8]| {
+        hasher.update(bytes);
+        file.write_all(bytes).map_err(failed)
+    };
+    append(&(header.len() as u64).to_le_bytes())?;
+    append(&header)?;
     for (_, tensor) in &tensors {
         let bytes = tensor.to_bytes()?;
         let bytes = if tensor.dtype() == DType::Bool {
@@ -162,24 +209,27 @@ pub fn save_with_metadata(
         } else {
             Cow::Borrowed(&bytes[..])
         };
-        file.write_all(&bytes).map_err(failed)?;
+        append(&bytes)?;
     }
-    file.flush().and_then(|()| file.get_ref().sync_all()).map_err(failed)?;
+    if checksum == Checksum::Appended {
+        file.write_all(&hasher.finalize().to_le_bytes()).map_err(failed)?;
+    }
+    file.flush().map_err(failed)?;
     drop(file);
-    std::fs::rename(&partial.0, path).map_err(failed)
+    replacement.commit().map_err(failed)
 }
 
 /// The header's JSON, with its keys in a fixed order so that the same tensors give the same file.
-fn header(tensors: &[(String, Tensor)], metadata: BTreeMap<String, String>) -> Vec<u8> {
+fn header(tensors: &[(String, Tensor)], metadata: BTreeMap<String, String>, checksum: Checksum) -> Vec<u8> {
     let mut entries = serde_json::Map::from_iter([(METADATA.into(), serde_json::json!(metadata))]);
     let mut end = 0;
-    for (name, tensor) in tensors {
-        let (dtype, start) = (stored_as(tensor.dtype()), end);
-        end += tensor.len() * dtype.bitsize() / 8;
-        entries.insert(
-            name.clone(),
-            serde_json::json!(TensorInfo { dtype, shape: tensor.shape().into(), data_offsets: (start, end) }),
-        );
+    let tensors = tensors.iter().map(|(name, tensor)| (name.as_str(), stored_as(tensor.dtype()), tensor.shape()));
+    let last = (checksum == Checksum::Appended).then_some((CHECKSUM, Dtype::U8, &[CHECKSUM_BYTES][..]));
+    for (name, dtype, shape) in tensors.chain(last) {
+        let start = end;
+        end += shape.iter().product::<usize>() * dtype.bitsize() / 8;
+        let info = TensorInfo { dtype, shape: shape.into(), data_offsets: (start, end) };
+        entries.insert(name.into(), serde_json::json!(info));
     }
     let mut header = serde_json::Value::from(entries).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');
@@ -194,23 +244,6 @@ fn check_header_size(path: &Path, bytes: u64) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// A file in the making, which is removed unless it has been renamed.
-struct Partial(PathBuf);
-
-impl Partial {
-    fn beside(path: &Path) -> Self {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        Self(path.with_added_extension(format!("{}-{number}.partial", std::process::id())))
-    }
-}
-
-impl Drop for Partial {
-    fn drop(&mut self) {
-        _ = std::fs::remove_file(&self.0);
-    }
 }
 
 fn stored_as(dtype: DType) -> Dtype {

@@ -1,8 +1,10 @@
 //! The end-to-end tests, in one binary so that it links once.
 
+mod checkpoints;
 mod encoders;
 mod fallback;
 mod known_faults;
+mod long;
 mod math;
 mod models;
 mod planner;

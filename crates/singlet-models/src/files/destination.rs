@@ -1,6 +1,6 @@
 //! Saving a model so that a failure leaves the folder as it was.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -8,33 +8,49 @@ use serde::Serialize;
 use serde_json::Value;
 use singlet::Variable;
 
-use super::{CONFIG, WEIGHTS, WEIGHTS_INDEX};
+use super::{CHECKPOINT, CONFIG, WEIGHTS, WEIGHTS_INDEX};
 use crate::error::{Error, Result};
 
-/// A folder that a model can be saved in. Make it before training, to learn of a problem while that costs nothing.
+/// Starts the name of a folder of files that are still being written.
+const SCRATCH: &str = ".saving-";
+
+/// A folder that a model, and the checkpoint of its [`Run`](crate::Run), can be saved in. Make it before training, to
+/// learn of a problem while that costs nothing.
 #[derive(Debug)]
 pub struct Destination {
     folder: PathBuf,
+    resumes: bool,
 }
 
 impl Destination {
-    /// Creates `folder` if need be, and checks that it is writable and holds no model.
+    /// Creates `folder` if need be, and checks that it is writable and holds no model and no checkpoint.
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        match [WEIGHTS, WEIGHTS_INDEX, CONFIG].into_iter().find(|file| folder.join(file).exists()) {
-            Some(file) => Err(Error::Request(format!(
-                "{} already holds a model ({file})\nhelp: choose another folder, or pass --overwrite",
-                folder.display()
-            ))),
-            None => Self::overwriting(folder),
-        }
+        let Some(file) =
+            [WEIGHTS, WEIGHTS_INDEX, CONFIG, CHECKPOINT].into_iter().find(|file| folder.join(file).exists())
+        else {
+            return Self::overwriting(folder);
+        };
+        let what = if file == CHECKPOINT { "checkpoint" } else { "model" };
+        let resume = if folder.join(CHECKPOINT).exists() { "pass --resume to go on with its run, " } else { "" };
+        Err(Error::Request(format!(
+            "{} already holds a {what} ({file})\nhelp: {resume}choose another folder, or pass --overwrite",
+            folder.display()
+        )))
     }
 
-    /// Like [`new`](Self::new), but saving replaces a model that is there. Other files are left alone.
+    /// Like [`new`](Self::new), but saving replaces a model or a checkpoint that is there. Other files are left alone.
     pub fn overwriting(folder: impl AsRef<Path>) -> Result<Self> {
-        let destination = Self { folder: folder.as_ref().to_owned() };
+        let destination = Self { folder: folder.as_ref().to_owned(), resumes: false };
         destination.stage().map_err(|error| Error::Request(error.to_string()))?;
         Ok(destination)
+    }
+
+    /// A folder whose checkpoint a run goes on from. If it has none the run starts afresh, and replaces a model that is
+    /// there only if `overwrite` is true.
+    pub fn resuming(folder: impl AsRef<Path>, overwrite: bool) -> Result<Self> {
+        let is_free = overwrite || folder.as_ref().join(CHECKPOINT).exists();
+        Ok(Self { resumes: true, ..if is_free { Self::overwriting(folder) } else { Self::new(folder) }? })
     }
 
     /// The folder.
@@ -42,9 +58,37 @@ impl Destination {
         &self.folder
     }
 
+    pub(crate) fn resumes(&self) -> bool {
+        self.resumes
+    }
+
+    pub(crate) fn checkpoint(&self) -> PathBuf {
+        self.folder.join(CHECKPOINT)
+    }
+
+    /// Keeps other runs out until the result is dropped, and clears away what killed ones left. Where a folder cannot be
+    /// locked it does neither.
+    pub(crate) fn claim(&self) -> Result<Option<File>> {
+        let Ok(lock) = File::open(&self.folder) else { return Ok(None) };
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(_)) => return Ok(None),
+            Err(TryLockError::WouldBlock) => {
+                let help = "help: wait for it to end, or choose another folder";
+                return Err(Error::Request(format!("another run is saving in {}\n{help}", self.folder.display())));
+            }
+        }
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(SCRATCH) {
+                _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        Ok(Some(lock))
+    }
+
     pub(crate) fn stage(&self) -> Result<Staging<'_>> {
         static SAVES: AtomicUsize = AtomicUsize::new(0);
-        let name = format!(".saving-{}-{}", std::process::id(), SAVES.fetch_add(1, Ordering::Relaxed));
+        let name = format!("{SCRATCH}{}-{}", std::process::id(), SAVES.fetch_add(1, Ordering::Relaxed));
         let scratch = self.folder.join(name);
         fs::create_dir_all(&scratch).map_err(|error| Error::save(&self.folder, error))?;
         Ok(Staging { folder: &self.folder, scratch, files: Vec::new() })
@@ -82,7 +126,10 @@ impl Staging<'_> {
     pub fn write_weights(&mut self, parameters: &[(String, Variable)]) -> Result<()> {
         self.files.push(WEIGHTS);
         let tensors = parameters.iter().map(|(name, variable)| (name.clone(), variable.value()));
-        singlet::safetensors::save(self.scratch.join(WEIGHTS), tensors).map_err(|error| self.error(WEIGHTS, error))
+        singlet::safetensors::save(self.scratch.join(WEIGHTS), tensors).map_err(|error| match error {
+            singlet::Error::File { reason, .. } => self.error(WEIGHTS, reason),
+            other => other.into(),
+        })
     }
 
     /// Moves the files into place. Each move is atomic, so new weights for the same model appear all at once.

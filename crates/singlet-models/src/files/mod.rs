@@ -13,9 +13,10 @@ pub use destination::Destination;
 pub(crate) use destination::Staging;
 pub(crate) use source::Source;
 pub(crate) use tokenizer_json::{parse_tokenizer, use_tokenizer};
-pub(crate) use weights::Weights;
+pub(crate) use weights::{Weights, blame_file};
 
 pub(crate) const CONFIG: &str = "config.json";
+const CHECKPOINT: &str = "checkpoint.singlet";
 const WEIGHTS: &str = "model.safetensors";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 

@@ -1,6 +1,8 @@
 //! A model's weights, in one safetensors file or in the shards that an index names.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -8,7 +10,7 @@ use singlet::nn::Module;
 use singlet::safetensors::Reader;
 use singlet::{DType, Device, Tensor, Variable};
 
-use super::{Source, WEIGHTS, WEIGHTS_INDEX};
+use super::{CONFIG, Source, WEIGHTS, WEIGHTS_INDEX};
 use crate::error::{Error, Result, quoted};
 
 const MAX_SHARDS: usize = 1000;
@@ -94,6 +96,21 @@ impl<'a> Weights<'a> {
         Ok(!self.contains(name) || self.tensor(name, other.shape())?.to_vec::<f32>()? == other.to_vec::<f32>()?)
     }
 
+    /// The CRC-32 of the config and of the files of weights.
+    pub fn checksum(&self) -> Result<u32> {
+        let (mut hasher, mut chunk) = (crc32fast::Hasher::new(), vec![0; 1 << 20]);
+        for path in [&self.source.get(CONFIG)?].into_iter().chain(self.shards.iter().map(|(path, _)| path)) {
+            let mut add = |mut file: File| -> io::Result<()> {
+                while let length @ 1.. = file.read(&mut chunk)? {
+                    hasher.update(&chunk[..length]);
+                }
+                Ok(())
+            };
+            File::open(path).and_then(&mut add).map_err(|error| Error::model_file(path, error))?;
+        }
+        Ok(hasher.finalize())
+    }
+
     /// The parameters that were made, in order.
     pub fn into_variables(self) -> Vec<(String, Variable)> {
         self.variables
@@ -155,7 +172,7 @@ fn is_file_name(text: &str) -> bool {
 }
 
 /// A broken file is bad input, while a full device is not.
-fn blame_file(error: singlet::Error) -> Error {
+pub(crate) fn blame_file(error: singlet::Error) -> Error {
     match error {
         singlet::Error::File { path, reason } => Error::model_file(&path, reason),
         other => other.into(),

@@ -13,10 +13,10 @@ use crate::model::Model;
 pub(super) struct Best {
     metric: Metric,
     /// The best step and its evaluation.
-    leader: Option<(usize, Evaluation)>,
-    evaluations_since: usize,
+    pub leader: Option<(usize, Evaluation)>,
+    pub evaluations_since: usize,
     /// On the host, where memory is less scarce.
-    weights: BTreeMap<String, Tensor>,
+    pub weights: BTreeMap<String, Tensor>,
 }
 
 impl Best {
@@ -30,13 +30,9 @@ impl Best {
         if improved {
             (self.leader, self.evaluations_since) = (Some((step, evaluation)), 0);
         } else {
-            self.evaluations_since += 1;
+            self.evaluations_since = self.evaluations_since.saturating_add(1);
         }
         improved
-    }
-
-    pub fn evaluations_since(&self) -> usize {
-        self.evaluations_since
     }
 
     pub fn keep(&mut self, model: &Model) -> Result<()> {

@@ -1,18 +1,24 @@
 //! The training loop.
 
 mod best;
+mod checkpoint;
+mod identity;
 mod order;
 mod recipe;
+mod run;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::time::Instant;
 
 use serde::Serialize;
 use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
-use singlet::{Gradients, Precision, Tensor, Variable};
+use singlet::{Device, Gradients, Precision, Tensor, Variable};
 
 use self::best::Best;
 pub use self::recipe::{Metric, OptimizerKind, Recipe, Span};
+pub use self::run::{Event, Run};
 use crate::architecture::{Encoded, Task, target_count};
 use crate::data::{Example, Labels};
 use crate::error::{Error, Result, require};
@@ -54,14 +60,18 @@ pub struct Summary {
     pub steps: usize,
     /// How often a gradient overflowed in f16. Each time, the batch was repeated at a lower loss scale.
     pub skipped_steps: usize,
-    /// The last step's loss.
-    pub loss: Option<f64>,
+    /// The loss of each step.
+    pub losses: Vec<f64>,
     /// The evaluation of the weights that the model ends with.
     pub evaluation: Option<Evaluation>,
     /// Under [`Recipe::keep_best`], the step that those weights come from.
     pub best_step: Option<usize>,
     /// Whether [`Recipe::patience`] ran out.
     pub stopped_early: bool,
+    /// Whether [`Run::stop`] ended it before its time.
+    pub interrupted: bool,
+    /// How often a [`Run`] had to open its device again.
+    pub lost_devices: usize,
     /// The parameters that never had a gradient, and so are unchanged.
     pub parameters_without_gradient: Vec<String>,
 }
@@ -69,17 +79,23 @@ pub struct Summary {
 /// Trains a [`Model`] one [`step`](Self::step) at a time, which leaves logging and saving to the caller's loop.
 pub struct Trainer<'a> {
     model: &'a Model,
+    device: Device,
     recipe: Recipe,
     parameters: Vec<(String, Variable)>,
     optimizer: Box<dyn Optimizer>,
     /// Only in f16.
     scaler: Option<LossScaler>,
     training: Vec<Encoded>,
-    /// This epoch's order of `training`.
-    order: Vec<usize>,
+    /// The order of `training`, and the epoch that it was shuffled for.
+    order: (Vec<usize>, Option<usize>),
     held_out: Option<(&'a [Example], Vec<Encoded>)>,
     best: Option<Best>,
     summary: Summary,
+    /// Whether the host records each step while the device runs the one before. That is sound only if nothing else uses
+    /// the model between steps.
+    looks_ahead: bool,
+    /// The next step's loss and gradients, if so. None of that work has been started.
+    recorded: Option<(Tensor, Gradients)>,
 }
 
 impl<'a> Trainer<'a> {
@@ -111,9 +127,10 @@ impl<'a> Trainer<'a> {
         let parameters = model.named_parameters();
         Ok(Self {
             model,
+            device: parameters[0].1.value().device().clone(),
             optimizer: optimizer(&recipe, parameters.iter().map(|(_, variable)| variable.clone()).collect()),
             scaler: (model.precision() == Precision::F16).then(LossScaler::new),
-            order: (0..training.len()).collect(),
+            order: ((0..training.len()).collect(), None),
             training,
             held_out: held_out
                 .map(|examples| Ok::<_, Error>((examples, model.encode(examples, "evaluation")?)))
@@ -125,6 +142,8 @@ impl<'a> Trainer<'a> {
             },
             parameters,
             recipe,
+            looks_ahead: false,
+            recorded: None,
         })
     }
 
@@ -137,22 +156,18 @@ impl<'a> Trainer<'a> {
     ///
     /// A loss or gradient that is not finite, unless a lower loss scale mends it, is an error and changes no weight.
     pub fn step(&mut self) -> Result<Option<Step>> {
-        let done = self.summary.steps;
-        if done == self.total_steps() || self.summary.stopped_early {
+        if self.is_over() {
             return Ok(None);
         }
-        let start = Instant::now();
+        let (done, start) = (self.summary.steps, Instant::now());
         let learning_rate =
             self.recipe.learning_rate * self.recipe.schedule.factor(done, self.recipe.warmup, self.total_steps());
         let (loss, grad_norm) = self.update(learning_rate)?;
         let seconds = start.elapsed().as_secs_f64();
         let number = done + 1;
         self.summary.steps = number;
-        self.summary.loss = Some(loss);
-
-        let interval = self.recipe.eval_every.unwrap_or(self.recipe.length).steps(self.steps_per_epoch());
-        let is_due = number.is_multiple_of(interval) || number == self.total_steps();
-        self.summary.evaluation = if is_due { self.evaluate()? } else { None };
+        self.summary.losses.push(loss);
+        self.summary.evaluation = if self.pauses_after(number) { self.evaluate()? } else { None };
 
         let mut is_best = false;
         if let (Some(best), Some(evaluation)) = (&mut self.best, self.summary.evaluation) {
@@ -160,7 +175,7 @@ impl<'a> Trainer<'a> {
             if is_best {
                 best.keep(self.model)?;
             }
-            let out_of_patience = self.recipe.patience.is_some_and(|patience| best.evaluations_since() >= patience);
+            let out_of_patience = self.recipe.patience.is_some_and(|patience| best.evaluations_since >= patience);
             self.summary.stopped_early = out_of_patience && number < self.total_steps();
         }
         Ok(Some(Step { number, loss, grad_norm, learning_rate, seconds, evaluation: self.summary.evaluation, is_best }))
@@ -168,6 +183,7 @@ impl<'a> Trainer<'a> {
 
     /// Ends the run. Under [`Recipe::keep_best`] it puts the best weights back into the model.
     pub fn finish(self) -> Result<Summary> {
+        drop(self.recorded);
         let mut summary = self.summary;
         if let Some(best) = self.best.filter(|_| self.recipe.keep_best.is_some())
             && let Some((step, evaluation)) = best.restore(self.model)?
@@ -175,6 +191,16 @@ impl<'a> Trainer<'a> {
             (summary.best_step, summary.evaluation) = (Some(step), Some(evaluation));
         }
         Ok(summary)
+    }
+
+    fn is_over(&self) -> bool {
+        self.summary.steps == self.total_steps() || self.summary.stopped_early
+    }
+
+    /// Whether step `number` is the last, or is due for an evaluation.
+    fn pauses_after(&self, number: usize) -> bool {
+        let interval = self.recipe.eval_every.unwrap_or(self.recipe.length).steps(self.steps_per_epoch());
+        number.is_multiple_of(interval) || number == self.total_steps()
     }
 
     fn rows_per_step(&self) -> usize {
@@ -188,19 +214,13 @@ impl<'a> Trainer<'a> {
     /// Updates the weights from the next rows, and gives the loss and the gradient norm.
     fn update(&mut self, learning_rate: f64) -> Result<(f64, f64)> {
         let done = self.summary.steps;
-        let (epoch, position) = (done / self.steps_per_epoch(), done % self.steps_per_epoch());
-        if position == 0 && self.recipe.shuffle {
-            self.order = order::shuffled(self.training.len(), self.recipe.seed, epoch);
-        }
-        let indices = self.order.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
-        let rows: Vec<&Encoded> = indices.map(|&index| &self.training[index]).collect();
-
+        // Accumulating starts its work at once, which would hold up this step's news by a whole step.
+        let looks_ahead = self.looks_ahead && self.recipe.accumulate == 1 && !self.pauses_after(done + 1);
         self.optimizer.set_learning_rate(learning_rate);
         let stopped =
             |cause| Error::NonFinite(format!("training stopped at step {}, which is not finite: {cause}", done + 1));
         loop {
-            singlet::manual_seed(order::derive(self.recipe.seed, done as u64));
-            let (loss, mut gradients) = self.differentiate(&rows)?;
+            let (loss, mut gradients) = self.recorded.take().map_or_else(|| self.record(done), Ok)?;
             let missing = gradients.missing(&self.parameters);
             self.summary.parameters_without_gradient.retain(|name| missing.contains(&name.as_str()));
             let vitals = gradients.require_finite(&loss)?;
@@ -210,7 +230,11 @@ impl<'a> Trainer<'a> {
             // The loss is read last, so that both passes and the update are planned as one.
             self.optimizer.step(&gradients)?;
             drop(gradients);
+            vitals.start_read()?;
+            // Whatever stops the next step from being recorded will do so again in its own time.
+            let next = looks_ahead.then(|| self.record(done + 1).ok()).flatten();
 
+            let scale = self.scaler.as_ref().map(LossScaler::scale);
             let (loss, norm) = (vitals.loss()?, vitals.norm()?);
             let was_taken = match &mut self.scaler {
                 Some(scaler) => scaler.update(&vitals).map_err(|error| stopped(error.to_string()))?,
@@ -220,11 +244,27 @@ impl<'a> Trainer<'a> {
                     return Err(stopped(format!("the loss is {loss} and the gradient norm {norm}\n{help}")));
                 }
             };
+            self.recorded = next.filter(|_| was_taken && scale == self.scaler.as_ref().map(LossScaler::scale));
+            if looks_ahead && self.recorded.is_none() {
+                // The discarded ops must not count towards the bound at which a long graph is cut.
+                self.device.synchronize()?;
+            }
             if was_taken {
                 return Ok((loss, norm));
             }
-            self.summary.skipped_steps += 1;
+            self.summary.skipped_steps = self.summary.skipped_steps.saturating_add(1);
         }
+    }
+
+    /// The loss and the gradients of the step that follows `done` others.
+    fn record(&mut self, done: usize) -> Result<(Tensor, Gradients)> {
+        let (epoch, position) = (done / self.steps_per_epoch(), done % self.steps_per_epoch());
+        if self.recipe.shuffle && self.order.1 != Some(epoch) {
+            self.order = (order::shuffled(self.training.len(), self.recipe.seed, epoch), Some(epoch));
+        }
+        let indices = self.order.0.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
+        singlet::manual_seed(order::derive(self.recipe.seed, done as u64));
+        self.differentiate(&indices.map(|&index| &self.training[index]).collect::<Vec<_>>())
     }
 
     /// The mean loss over `rows` and its gradients, worked out a batch at a time.
@@ -266,10 +306,10 @@ impl fmt::Debug for Trainer<'_> {
 }
 
 fn optimizer(recipe: &Recipe, parameters: Vec<Variable>) -> Box<dyn Optimizer> {
-    let decay = recipe.weight_decay;
+    let decay = recipe.decay();
     match recipe.optimizer {
-        OptimizerKind::AdamW => Box::new(AdamW::new(parameters).weight_decay(decay.unwrap_or(0.01))),
-        OptimizerKind::Adam => Box::new(Adam::new(parameters).weight_decay(decay.unwrap_or(0.0))),
-        OptimizerKind::Sgd => Box::new(Sgd::new(parameters).weight_decay(decay.unwrap_or(0.0))),
+        OptimizerKind::AdamW => Box::new(AdamW::new(parameters).weight_decay(decay)),
+        OptimizerKind::Adam => Box::new(Adam::new(parameters).weight_decay(decay)),
+        OptimizerKind::Sgd => Box::new(Sgd::new(parameters).weight_decay(decay)),
     }
 }

@@ -115,6 +115,10 @@ impl Recipe {
         }
     }
 
+    pub(super) fn decay(&self) -> f64 {
+        self.weight_decay.unwrap_or(if self.optimizer == OptimizerKind::AdamW { 0.01 } else { 0.0 })
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let counts = [
             ("the number of steps or epochs", Some(self.length.steps(1))),
@@ -126,8 +130,7 @@ impl Recipe {
         for (name, count) in counts {
             require(count != Some(0), format!("{name} must be at least 1"))?;
         }
-        for (name, value) in [("learning rate", self.learning_rate), ("weight decay", self.weight_decay.unwrap_or(0.0))]
-        {
+        for (name, value) in [("learning rate", self.learning_rate), ("weight decay", self.decay())] {
             require(
                 value.is_finite() && value >= 0.0,
                 format!("the {name} must be finite and not negative, not {value}"),

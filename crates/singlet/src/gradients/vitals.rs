@@ -1,6 +1,6 @@
 use std::sync::{Arc, OnceLock};
 
-use crate::{Error, Result, Tensor};
+use crate::{Error, Reading, Result, Tensor};
 
 /// The loss and the gradient norm of one step, and so whether it was taken. See
 /// [`Gradients::require_finite`](super::Gradients::require_finite).
@@ -16,6 +16,7 @@ struct Numbers {
     pair: Tensor,
     /// The same, with a check that fails unless both are finite.
     gate: Tensor,
+    reading: OnceLock<Reading>,
     read: OnceLock<[f64; 2]>,
 }
 
@@ -28,7 +29,12 @@ impl Vitals {
         let pair = Tensor::arange(2, norm.device())?.eq(0)?.select(loss, norm)?;
         let error = Error::Value { op: "require_finite", reason: "the loss or a gradient is not finite".into() };
         let gate = pair.clone().failing_if(&pair.isfinite()?.logical_not()?, error)?;
-        Ok(Self(Arc::new(Numbers { pair, gate, read: OnceLock::new() })))
+        Ok(Self(Arc::new(Numbers { pair, gate, reading: OnceLock::new(), read: OnceLock::new() })))
+    }
+
+    /// Sends for the numbers without waiting, so that the host can record the next step while this one runs.
+    pub fn start_read(&self) -> Result<()> {
+        self.reading().map(drop)
     }
 
     /// The loss.
@@ -50,11 +56,18 @@ impl Vitals {
         &self.0.gate
     }
 
+    fn reading(&self) -> Result<&Reading> {
+        if self.0.reading.get().is_none() {
+            _ = self.0.reading.set(self.0.pair.start_read()?);
+        }
+        Ok(self.0.reading.get().expect("it was just set"))
+    }
+
     fn read(&self) -> Result<[f64; 2]> {
         if let Some(&numbers) = self.0.read.get() {
             return Ok(numbers);
         }
-        let numbers = self.0.pair.to_vec::<f64>()?;
+        let numbers = self.reading()?.to_vec::<f64>()?;
         Ok(*self.0.read.get_or_init(|| [numbers[0], numbers[1]]))
     }
 }

@@ -69,7 +69,7 @@ pub trait Module {
                     old.shape()
                 )));
             }
-            Ok(new.detach().to_device(old.device())?.cast(old.dtype()))
+            Ok(new.placed_like(&old)?.cast(old.dtype()))
         });
         let values = values.collect::<Result<Vec<_>>>()?;
         found.iter().zip(values).try_for_each(|(found, value)| found.variable.assign(&value))

@@ -51,4 +51,11 @@ impl Tensor {
     pub(crate) fn copied_in(&self, order: &[usize]) -> Tensor {
         self.with_layout(self.layout().permute(order)).copied().unpermuted(order)
     }
+
+    /// These values on the device of `model`, which has their shape, and lying in memory as it does. Sums over them then
+    /// add up in the same order.
+    pub(crate) fn placed_like(&self, model: &Tensor) -> Result<Tensor> {
+        let (moved, order) = (self.detach().to_device(model.device())?, model.layout().memory_order());
+        Ok(if moved.layout().permute(&order).is_contiguous() { moved } else { moved.copied_in(&order) })
+    }
 }

@@ -13,13 +13,15 @@ mod stepper;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 pub use adam::{Adam, AdamW};
 pub use group::Group;
 pub use scaler::LossScaler;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
 
-use crate::{Gradients, Result};
+use crate::{Gradients, Result, Tensor, Variable};
 
 /// Something that updates parameters from their gradients.
 pub trait Optimizer {
@@ -32,4 +34,13 @@ pub trait Optimizer {
 
     /// Changes the learning rate for the steps to come. That compiles nothing.
     fn set_learning_rate(&mut self, learning_rate: f64);
+
+    /// What it has gathered about each parameter that it has updated: `NAME.step` and, say, `NAME.exp_avg`, in the
+    /// parameter's shape. `names` has every such parameter. A [`checkpoint`](crate::checkpoint) calls this for you.
+    fn state(&self, names: &[(String, Variable)]) -> Result<BTreeMap<String, Tensor>>;
+
+    /// Replaces its [`state`](Self::state) with one from any device. Load the weights first.
+    ///
+    /// A name that is missing or unknown, or a wrong shape, is an error, and then nothing has changed.
+    fn load_state(&mut self, names: &[(String, Variable)], state: BTreeMap<String, Tensor>) -> Result<()>;
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use super::Optimizer;
 use super::stepper::{Rule, Step, Stepper, optimizer, require};
 use crate::{Gradients, Result, Tensor, Variable};

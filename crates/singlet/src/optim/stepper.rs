@@ -1,12 +1,17 @@
 //! What every optimizer does around its formula.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::group::GroupSettings;
 use super::slab::{self, Member, Slab};
 use super::{Group, rounding};
 use crate::tensor::Checks;
-use crate::{Error, Gradients, Result, Tensor, Variable, Vitals};
+use crate::{Device, Error, Gradients, Result, Tensor, Variable, Vitals};
+
+/// The name of a parameter's count of steps in a saved state.
+const STEP: &str = "step";
 
 /// One optimizer's formula.
 pub trait Rule {
@@ -125,12 +130,74 @@ impl<R: Rule> Stepper<R> {
         self.rule.validate()
     }
 
-    /// Takes back the count of a step that the device refused. Whoever asked about it has done the waiting already.
-    fn settle(&mut self) {
-        // A step whose numbers cannot even be read rested on a failed check, and was refused too.
-        if let Some((_, counted)) = self.in_doubt.take().filter(|(vitals, _)| vitals.are_finite() != Ok(true)) {
-            counted.into_iter().for_each(|index| self.parameters[index].steps -= 1);
+    pub fn state(&self, names: &[(String, Variable)]) -> Result<BTreeMap<String, Tensor>> {
+        let (refused, mut saved) = (self.refused(), BTreeMap::new());
+        for (index, (parameter, name)) in self.parameters.iter().zip(self.names(names)).enumerate() {
+            let steps = parameter.steps - u64::from(refused.binary_search(&index).is_ok());
+            if steps > 0 {
+                let unnamed = || Tensor::refuse("state", &[&parameter.variable.value()], "the parameter has no name");
+                let (name, steps) = (name.ok_or_else(unnamed)?, i32::try_from(steps).unwrap_or(i32::MAX));
+                saved.insert(format!("{name}.{STEP}"), Tensor::from_slice(&[steps], &[], &Device::cpu())?);
+                let keys = self.rule.state_names().iter().map(|slot| format!("{name}.{slot}"));
+                saved.extend(keys.zip(parameter.state.iter().cloned()));
+            }
         }
+        Ok(saved)
+    }
+
+    pub fn load_state(&mut self, names: &[(String, Variable)], mut saved: BTreeMap<String, Tensor>) -> Result<()> {
+        let refuse = |reason: String| Tensor::refuse("load_state", &[], reason);
+        let mut loaded = Vec::new();
+        for (parameter, name) in self.parameters.iter().zip(self.names(names)) {
+            let Some((name, steps)) = name.and_then(|name| Some((name, saved.remove(&format!("{name}.{STEP}"))?)))
+            else {
+                loaded.push((0, Vec::new()));
+                continue;
+            };
+            let steps =
+                u64::try_from(steps.item::<i32>()?).map_err(|_| refuse(format!("`{name}.{STEP}` is negative")))?;
+            let weights = parameter.variable.value().detach();
+            let state = self.rule.state_names().iter().map(|slot| match saved.remove(&format!("{name}.{slot}")) {
+                Some(state) if state.shape() == weights.shape() => {
+                    Ok(state.placed_like(&weights)?.cast(weights.widened().dtype()))
+                }
+                Some(_) => Err(refuse(format!("`{name}.{slot}` does not have the shape {:?}", weights.shape()))),
+                None => Err(refuse(format!("`{name}.{slot}` is missing"))),
+            });
+            loaded.push((steps, state.collect::<Result<_>>()?));
+        }
+        if let Some(name) = saved.keys().next() {
+            return Err(refuse(format!("the optimizer has nothing named `{name}`")));
+        }
+        for (parameter, (steps, state)) in self.parameters.iter_mut().zip(loaded) {
+            (parameter.steps, parameter.state) = (steps, state);
+        }
+        self.in_doubt = None;
+        self.pack()
+    }
+
+    /// The name of each of its parameters.
+    fn names<'a>(&self, names: &'a [(String, Variable)]) -> Vec<Option<&'a str>> {
+        let by_id: FxHashMap<u64, &str> = names.iter().map(|(name, variable)| (variable.id(), name.as_str())).collect();
+        self.parameters.iter().map(|parameter| by_id.get(&parameter.variable.id()).copied()).collect()
+    }
+
+    /// The parameters, in order, that have counted a step which the device refused. Whoever asked about that step has
+    /// done the waiting already.
+    fn refused(&self) -> &[usize] {
+        match &self.in_doubt {
+            // A step whose numbers cannot even be read rested on a failed check, and was refused too.
+            Some((vitals, counted)) if vitals.are_finite() != Ok(true) => counted,
+            _ => &[],
+        }
+    }
+
+    /// Takes back the count of a refused step.
+    fn settle(&mut self) {
+        for index in self.refused().to_owned() {
+            self.parameters[index].steps -= 1;
+        }
+        self.in_doubt = None;
     }
 
     fn trainable(&self) -> impl Iterator<Item = usize> {
@@ -233,6 +300,14 @@ macro_rules! optimizer {
 
             fn set_learning_rate(&mut self, learning_rate: f64) {
                 self.0.learning_rate = learning_rate;
+            }
+
+            fn state(&self, names: &[(String, Variable)]) -> Result<BTreeMap<String, Tensor>> {
+                self.0.state(names)
+            }
+
+            fn load_state(&mut self, names: &[(String, Variable)], state: BTreeMap<String, Tensor>) -> Result<()> {
+                self.0.load_state(names, state)
             }
         }
     };

@@ -24,6 +24,16 @@ struct Check {
     has_failed: OnceLock<bool>,
 }
 
+impl Check {
+    /// Reads the flag, which has been flushed. An ordinary read would also start whatever has been recorded since.
+    fn read(&self) -> Result<bool> {
+        let (node, at) = (&self.flag.view.node, self.flag.layout().offset as usize);
+        let executor = self.flag.device.executor();
+        let download = executor.start_download(std::slice::from_ref(node), node, at..at + 1)?;
+        Ok(executor.finish_download(&download)?.iter().any(|&byte| byte != 0))
+    }
+}
+
 impl Checks {
     /// All the checks of these tensors.
     pub fn of<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Self {
@@ -81,7 +91,7 @@ impl Checks {
 
     pub fn verify(&self) -> Result<()> {
         for check in self.open() {
-            let has_failed = check.has_failed.get().copied().map_or_else(|| check.flag.item::<bool>(), Ok)?;
+            let has_failed = check.has_failed.get().copied().map_or_else(|| check.read(), Ok)?;
             if *check.has_failed.get_or_init(|| has_failed) {
                 return Err(check.error.clone());
             }

@@ -1,5 +1,6 @@
 //! `train`'s flags, and the settings that they make.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -113,10 +114,16 @@ pub struct RecipeFlags {
 
 #[derive(Args)]
 pub struct OutputFlags {
-    /// Save the model in this folder
+    /// Save the model, and a checkpoint to resume from, in this folder
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Replace a model that is already in --out
+    /// Write the checkpoint every N steps [default: every ten minutes]
+    #[arg(long, value_name = "N", requires = "out")]
+    pub save_every: Option<NonZeroUsize>,
+    /// Go on from the checkpoint in --out, or start afresh if there is none
+    #[arg(long, requires = "out")]
+    pub resume: bool,
+    /// Replace a model or a checkpoint that is already in --out
     #[arg(long, requires = "out")]
     pub overwrite: bool,
     /// Write one JSON line for each step

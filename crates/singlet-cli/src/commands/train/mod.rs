@@ -2,69 +2,84 @@
 
 mod flags;
 mod progress;
+mod signals;
 
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use singlet::{Device, DeviceOptions};
+use singlet::{Device, DeviceOptions, Report};
 use singlet_models::data::{self, Example};
-use singlet_models::{Destination, Model, Summary, Task, Trainer};
+use singlet_models::{Destination, Event, Model, Run, Summary, Task};
 
 pub use self::flags::Flags;
 use self::flags::{DataFlags, OutputFlags};
 use self::progress::Progress;
-use crate::terminal::{self, BadInput, print, print_field};
+use self::signals::Signals;
+use crate::terminal::{self, BadInput, Interrupted, print, print_field};
 use crate::{curve, options};
 
-pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
+pub fn run(flags: Flags, device_options: DeviceOptions) -> Result<()> {
     let start = Instant::now();
     let (training, held_out) = examples(&flags.data)?;
     refuse_log_over_data(&flags)?;
     let destination = destination(&flags.output)?;
-    let device = options::open(device)?;
-    let model = model(&flags, &training, &device)?;
-    let parameters: usize = model.named_parameters().iter().map(|(_, variable)| variable.value().len()).sum();
+    let signals = Signals::default();
+    let mut run = Run::new(&training);
+    (run.held_out, run.destination) = (held_out.as_deref(), destination.as_ref());
+    (run.save_every, run.stop) = (flags.output.save_every, Some(&*signals.stop));
 
-    let mut trainer = Trainer::new(&model, &training, held_out.as_deref(), flags.recipe.apply(model.recipe()))?;
-    let total = trainer.total_steps();
-    terminal::note(format_args!("training {parameters} parameters on {} examples for {total} steps", training.len()));
-    let mut progress = Progress::new(total, flags.output.log.as_deref())?;
-    while let Some(step) = trainer.step()? {
-        progress.record(&step)?;
-        if let Some(destination) = destination.as_ref().filter(|_| step.is_best) {
-            model.save(destination)?;
+    let (mut device, mut progress) = (None, None);
+    let prepare = || {
+        // A lost device gives its memory back before the next is opened.
+        device = None;
+        let model = model(&flags, &training, device.insert(options::open(device_options.clone())?))?;
+        Ok((flags.recipe.apply(model.recipe()), model))
+    };
+    let observe = |event: Event| match event {
+        Event::Started { total_steps, steps_done } => {
+            if destination.is_some() {
+                signals.listen()?;
+            }
+            progress = Some(Progress::new(steps_done, total_steps, flags.output.log.as_deref())?);
+            Ok(())
         }
-    }
-    let losses = progress.finish();
-    let summary = trainer.finish()?;
+        Event::Stepped(step) => progress.as_mut().map_or(Ok(()), |progress| progress.record(step)),
+    };
+    let (model, summary) = run.train(prepare, observe)?;
+    drop(progress);
     if let Some(destination) = &destination {
-        // The best model, if one is kept, was saved when it was found.
-        if summary.best_step.is_none() {
-            model.save(destination)?;
-        }
         terminal::note(format_args!("saved the model in {}", destination.path().display()));
     }
 
-    let seconds = start.elapsed().as_secs_f64();
-    if !flags.output.json {
-        return print_summary(&summary, &losses, seconds, &device);
-    }
+    let (report, seconds) = (device.expect("the model was prepared on it").report(), start.elapsed().as_secs_f64());
+    let printed = match flags.output.json {
+        true => print_json(&summary, &model, seconds, &report),
+        false => print_summary(&summary, seconds, &report),
+    };
+    // Ctrl-C also ends whatever reads the output, and the status should still say that the run is unfinished.
+    ensure!(!summary.interrupted, Interrupted { step: summary.steps, status: signals.status() });
+    printed
+}
+
+fn print_json(summary: &Summary, model: &Model, seconds: f64, report: &Report) -> Result<()> {
     terminal::print_json(&json!({
         "steps": summary.steps,
-        "loss": summary.loss,
+        "loss": summary.losses.last(),
         "accuracy": summary.evaluation.map(|evaluation| evaluation.accuracy),
         "eval_loss": summary.evaluation.map(|evaluation| evaluation.loss),
         "rouge_l": summary.evaluation.and_then(|evaluation| evaluation.rouge_l),
         "best_step": summary.best_step,
         "stopped_early": summary.stopped_early,
+        "interrupted": summary.interrupted,
+        "lost_devices": summary.lost_devices,
         "precision": model.precision(),
-        "parameters": parameters,
+        "parameters": model.parameter_count(),
         "parameters_without_gradient": summary.parameters_without_gradient,
         "skipped_steps": summary.skipped_steps,
         "seconds": seconds,
-        "report": device.report(),
+        "report": report,
     }))
 }
 
@@ -94,7 +109,11 @@ fn refuse_log_over_data(flags: &Flags) -> Result<()> {
 }
 
 fn destination(flags: &OutputFlags) -> Result<Option<Destination>> {
-    let open = if flags.overwrite { Destination::overwriting } else { Destination::new };
+    let open = |folder| match (flags.resume, flags.overwrite) {
+        (true, overwrite) => Destination::resuming(folder, overwrite),
+        (false, true) => Destination::overwriting(folder),
+        (false, false) => Destination::new(folder),
+    };
     Ok(flags.out.as_ref().map(open).transpose()?)
 }
 
@@ -118,8 +137,11 @@ fn model(flags: &Flags, training: &[Example], device: &Device) -> Result<Model> 
     Ok(model)
 }
 
-fn print_summary(summary: &Summary, losses: &[f64], seconds: f64, device: &Device) -> Result<()> {
-    print(format_args!("\n{}\n", curve::draw(losses)))?;
+fn print_summary(summary: &Summary, seconds: f64, report: &Report) -> Result<()> {
+    let losses = &summary.losses;
+    if !losses.is_empty() {
+        print(format_args!("\n{}\n", curve::draw(losses)))?;
+    }
     let ending = if summary.stopped_early { ", stopped early" } else { "" };
     print_field("steps", format_args!("{} in {seconds:.1} s{ending}", summary.steps))?;
     if let (Some(first), Some(last)) = (losses.first(), losses.last()) {
@@ -127,6 +149,9 @@ fn print_summary(summary: &Summary, losses: &[f64], seconds: f64, device: &Devic
     }
     if summary.skipped_steps > 0 {
         print_field("overflows", format_args!("{}, each repeated at a lower loss scale", summary.skipped_steps))?;
+    }
+    if summary.lost_devices > 0 {
+        print_field("recoveries", format_args!("{}, from a lost device", summary.lost_devices))?;
     }
     if let Some(step) = summary.best_step {
         print_field("kept", format_args!("the model of step {step}"))?;
@@ -137,5 +162,5 @@ fn print_summary(summary: &Summary, losses: &[f64], seconds: f64, device: &Devic
     if !summary.parameters_without_gradient.is_empty() {
         print_field("no gradient", summary.parameters_without_gradient.join(", "))?;
     }
-    print(device.report())
+    print(report)
 }

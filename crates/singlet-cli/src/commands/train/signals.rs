@@ -1,0 +1,51 @@
+//! Ctrl-C and SIGTERM, as a request to save and stop.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+use std::{io, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::terminal;
+
+/// A signal that comes this soon after the first is its echo: `timeout` sends two, and so does a nervous finger.
+const ECHO: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Signals {
+    pub stop: Arc<AtomicBool>,
+    number: Arc<AtomicUsize>,
+    is_listening: AtomicBool,
+}
+
+impl Signals {
+    /// From now on a signal sets `stop`, and a later one ends the process at once.
+    pub fn listen(&self) -> io::Result<()> {
+        if self.is_listening.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let is_fatal = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_default(signal, is_fatal.clone())?;
+            flag::register_usize(signal, self.number.clone(), signal as usize)?;
+            flag::register(signal, self.stop.clone())?;
+        }
+        let stop = self.stop.clone();
+        thread::spawn(move || {
+            while !stop.load(Ordering::Relaxed) {
+                thread::sleep(Duration::from_millis(100));
+            }
+            terminal::note("saving after this step; interrupt again to quit without saving");
+            thread::sleep(ECHO);
+            is_fatal.store(true, Ordering::Relaxed);
+        });
+        Ok(())
+    }
+
+    /// The exit status that shells give a process which the signal has ended.
+    pub fn status(&self) -> u8 {
+        128 + self.number.load(Ordering::SeqCst) as u8
+    }
+}

@@ -1,0 +1,241 @@
+//! A whole training run, which outlives its process and its device.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::identity::Identity;
+use super::{Recipe, Step, Summary, Trainer};
+use crate::data::Example;
+use crate::error::{Error, Result};
+use crate::files::Destination;
+use crate::model::Model;
+
+/// The time between checkpoints, unless a number of steps is given.
+const SAVE_INTERVAL: Duration = Duration::from_secs(600);
+/// A device that is lost this often with no checkpoint in between will be lost again.
+const MAX_LOSSES_IN_A_ROW: usize = 3;
+/// A driver that has reset its device takes a moment to come back.
+const REOPENING_PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15)];
+
+/// Trains a model from start to end, with what a long run needs: it writes checkpoints, resumes from one, stops on
+/// request, and goes on with a new device if its own is lost.
+///
+/// ```no_run
+/// use singlet::Device;
+/// use singlet_models::{Destination, Error, Event, Model, Run, data};
+///
+/// let examples = data::read("train.csv", &data::Columns::default())?;
+/// let destination = Destination::resuming("my-t5", false)?;
+/// let mut run = Run::new(&examples);
+/// run.destination = Some(&destination);
+/// let (model, summary) = run.train::<Error>(
+///     || {
+///         let model = Model::load("google/flan-t5-small", &Device::best()?)?;
+///         Ok((model.recipe(), model))
+///     },
+///     |event| {
+///         if let Event::Stepped(step) = event {
+///             println!("{}: {:.3}", step.number, step.loss);
+///         }
+///         Ok(())
+///     },
+/// )?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Run<'a> {
+    /// What to train on.
+    pub training: &'a [Example],
+    /// What to evaluate on.
+    pub held_out: Option<&'a [Example]>,
+    /// Where the model and the checkpoint go. Without one nothing is saved, and a lost device means starting again.
+    pub destination: Option<&'a Destination>,
+    /// The steps between checkpoints. By default one is written every ten minutes. There is always one at the end.
+    pub save_every: Option<NonZeroUsize>,
+    /// Once this is true, the run ends its step, saves and returns. A signal handler can set it.
+    pub stop: Option<&'a AtomicBool>,
+}
+
+/// What a [`Run`] tells its caller.
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// Training starts, or starts again on a new device.
+    Started {
+        /// The steps in the whole run.
+        total_steps: usize,
+        /// The steps that a checkpoint had behind it. Any later ones that were reported will come again.
+        steps_done: usize,
+    },
+    /// A step was taken.
+    Stepped(&'a Step),
+}
+
+/// Why the work on one device ended before the run did.
+enum Failure<E> {
+    Ours(Error),
+    Callers(E),
+}
+
+impl<E> From<Error> for Failure<E> {
+    fn from(error: Error) -> Self {
+        Self::Ours(error)
+    }
+}
+
+/// The saving that one run does.
+struct Keeper<'a> {
+    destination: &'a Destination,
+    /// Worked out on the first device, before the run could replace any file.
+    identity: Option<Identity>,
+    /// Whether the folder's checkpoint is this run's, or is to be taken as such.
+    has_checkpoint: bool,
+    /// The step that it is from, once that is known.
+    saved_step: Option<usize>,
+    last_attempt: Instant,
+}
+
+impl<'a> Run<'a> {
+    /// A run that evaluates nothing and saves nothing.
+    pub fn new(training: &'a [Example]) -> Self {
+        Self { training, held_out: None, destination: None, save_every: None, stop: None }
+    }
+
+    /// Trains the model that `prepare` makes, saves it, and gives it back.
+    ///
+    /// `prepare` opens a device, and makes the recipe and the untrained model. It is called again if that device is
+    /// lost, and must then do the same on a newly opened one. An error from `observe` ends the run, after a checkpoint.
+    pub fn train<E: From<Error>>(
+        &self,
+        mut prepare: impl FnMut() -> Result<(Recipe, Model), E>,
+        mut observe: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(Model, Summary), E> {
+        let _claim = self.destination.map(Destination::claim).transpose()?;
+        let mut keeper = self.destination.map(Keeper::new);
+        // For each device that was lost, the step of the checkpoint at the time.
+        let mut setbacks = Vec::new();
+        loop {
+            let (recipe, model) = patiently(&mut prepare, if setbacks.is_empty() { &[] } else { &REOPENING_PAUSES })?;
+            match self.train_on_one_device(&model, recipe, keeper.as_mut(), &mut observe) {
+                Ok(summary) => return Ok((model, Summary { lost_devices: setbacks.len(), ..summary })),
+                Err(Failure::Ours(Error::Compute(singlet::Error::DeviceLost { device, reason }))) => {
+                    let step = keeper.as_ref().and_then(|keeper| keeper.saved_step);
+                    setbacks.push(step);
+                    if setbacks.iter().filter(|&&earlier| earlier == step).count() == MAX_LOSSES_IN_A_ROW {
+                        let reason = format!("{reason}; that makes {MAX_LOSSES_IN_A_ROW} times with no progress saved");
+                        return Err(Error::from(singlet::Error::DeviceLost { device, reason }).into());
+                    }
+                    let has_checkpoint = keeper.as_ref().is_some_and(|keeper| keeper.has_checkpoint);
+                    let point =
+                        if has_checkpoint { "the last checkpoint" } else { "the start, for want of a checkpoint" };
+                    tracing::warn!("\"{device}\" was lost: {reason}; opening it again, to go on from {point}");
+                }
+                Err(Failure::Ours(error)) => return Err(error.into()),
+                Err(Failure::Callers(error)) => return Err(error),
+            }
+        }
+    }
+
+    fn train_on_one_device<E>(
+        &self,
+        model: &Model,
+        recipe: Recipe,
+        mut keeper: Option<&mut Keeper>,
+        observe: &mut impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<Summary, Failure<E>> {
+        let mut trainer = Trainer::new(model, self.training, self.held_out, recipe)?;
+        trainer.looks_ahead = true;
+        if let Some(keeper) = &mut keeper {
+            keeper.start(&mut trainer, self.training)?;
+        }
+        let (total_steps, parameters, rows) = (trainer.total_steps(), model.parameter_count(), self.training.len());
+        tracing::info!("training {parameters} parameters on {rows} examples for {total_steps} steps");
+        observe(Event::Started { total_steps, steps_done: trainer.summary.steps }).map_err(Failure::Callers)?;
+
+        while !self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed))
+            && let Some(step) = trainer.step()?
+        {
+            let observed = observe(Event::Stepped(&step));
+            if let Some(keeper) = &mut keeper {
+                let is_due = match self.save_every {
+                    Some(interval) => step.number.is_multiple_of(interval.get()),
+                    None => keeper.last_attempt.elapsed() >= SAVE_INTERVAL,
+                };
+                // A model with no checkpoint beside it would look like another run's, and stand in the way of resuming.
+                if is_due || observed.is_err() || (step.is_best && !keeper.has_checkpoint) {
+                    tolerate_failed_save(keeper.save(&mut trainer))?;
+                }
+                if step.is_best {
+                    tolerate_failed_save(model.save(keeper.destination))?;
+                }
+            }
+            observed.map_err(Failure::Callers)?;
+        }
+
+        let interrupted = !trainer.is_over();
+        if let Some(keeper) = &mut keeper {
+            let saved = keeper.save(&mut trainer);
+            // A run that is over needs only its model, which is smaller and may still fit.
+            if interrupted { saved } else { tolerate_failed_save(saved) }?;
+        }
+        let summary = trainer.finish()?;
+        self.destination.map(|destination| model.save(destination)).transpose()?;
+        Ok(Summary { interrupted, ..summary })
+    }
+}
+
+impl<'a> Keeper<'a> {
+    fn new(destination: &'a Destination) -> Self {
+        let has_checkpoint = destination.resumes() && destination.checkpoint().exists();
+        if destination.resumes() && !has_checkpoint {
+            tracing::info!("there is no checkpoint in {}, so the run starts afresh", destination.path().display());
+        }
+        Self { destination, identity: None, has_checkpoint, saved_step: None, last_attempt: Instant::now() }
+    }
+
+    fn start(&mut self, trainer: &mut Trainer, training: &[Example]) -> Result<()> {
+        let identity = match &self.identity {
+            Some(identity) => identity,
+            None => self.identity.insert(Identity::of(trainer, training, self.destination)?),
+        };
+        if self.has_checkpoint {
+            trainer.resume(&self.destination.checkpoint(), identity)?;
+            self.saved_step = Some(trainer.summary.steps);
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, trainer: &mut Trainer) -> Result<()> {
+        let step = Some(trainer.summary.steps);
+        if self.saved_step != step {
+            let identity = self.identity.as_ref().expect("the keeper has been started");
+            let saved = trainer.save_checkpoint(&self.destination.checkpoint(), identity);
+            self.last_attempt = Instant::now();
+            saved?;
+            (self.has_checkpoint, self.saved_step) = (true, step);
+        }
+        Ok(())
+    }
+}
+
+/// Stopping would lose the work since the last save, and the disk may have room again by the next.
+fn tolerate_failed_save(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error @ (Error::Save { .. } | Error::Compute(singlet::Error::File { .. }))) => {
+            tracing::warn!("{error}; what was saved before is kept");
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+/// Tries `work` once, and again after each of the `pauses` for as long as it fails.
+fn patiently<T, E>(work: &mut impl FnMut() -> Result<T, E>, pauses: &[Duration]) -> Result<T, E> {
+    pauses.iter().fold(work(), |outcome, &pause| {
+        outcome.or_else(|_| {
+            std::thread::sleep(pause);
+            work()
+        })
+    })
+}
