@@ -5,7 +5,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    let invocation = group_number(group) * THREADS + thread;
+    let invocation = begin(group) * THREADS + thread;
     let segment = invocation >> p.lane_bits;
     if segment >= p.segments {
         return;

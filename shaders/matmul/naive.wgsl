@@ -3,16 +3,19 @@
 
 @compute @workgroup_size(SIDE, SIDE)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) thread: vec3u) {
-    let tile = tile_of(group, SIDE, SIDE);
+    let tile = tile_of(group, SIDE, SIDE * PARTS);
     let row = tile.row + thread.y;
-    let column = tile.column + thread.x;
+    let column = tile.column + thread.x * PARTS;
     if tile.batch >= p.batches || row >= p.m || column >= p.n {
         return;
     }
     locate(tile.batch);
-    var sum = Number();
+    var sums: Products;
     for (var k = 0u; k < p.k; k++) {
-        sum = multiply_add(lhs(row, k), rhs(k, column), sum);
+        let left = lhs(lhs_line(row) + lhs_depth(k));
+        for (var part = 0u; part < PARTS; part++) { // unroll
+            sums[part] = multiply_add(left, rhs(rhs_line(column + part) + rhs_depth(k)), sums[part]);
+        }
     }
-    finish(row, column, sum);
+    finish(row, column, sums);
 }

@@ -1,7 +1,9 @@
-// For software adapters, where a workgroup is one SIMD register wide and loads cost far more than arithmetic.
-// One invocation owns ROWS x COLUMNS outputs. All invocations of a workgroup have the same rows, so the driver sees
-// that a load of the left operand is uniform, and makes it one scalar load instead of a gather.
-// Rows and columns past the edge repeat the last one and are not stored, so the inner loop has no branch.
+// For software adapters, where a workgroup is one SIMD register wide and a load costs as much as thirty multiply-adds.
+// One invocation owns ROWS x COLUMNS outputs, and all invocations of a workgroup have the same rows. SHARERS of them
+// each load other rows of the left operand and pass them round, which turns eight loads into one. Without subgroups
+// SHARERS is 1: the driver then sees that such a load is uniform, and at least makes no gather of it.
+// Every turn of a loop also blends each sum under the driver's execution mask, so a turn takes STEPS along k.
+// Past an edge the operands repeat their last row or column, or give zeros along k, so the loop has no branch.
 
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
@@ -12,30 +14,46 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     locate(tile.batch);
     let column = tile.column + lane * COLUMNS;
 
+    var left_lines: array<u32, FETCHES>;
+    var right_lines: array<u32, COLUMNS>;
+    for (var f = 0u; f < FETCHES; f++) { // unroll
+        left_lines[f] = lhs_line(tile.row + f * SHARERS + lane % SHARERS);
+    }
+    for (var c = 0u; c < COLUMNS; c++) { // unroll
+        right_lines[c] = rhs_line(column + c);
+    }
+
     var sums: array<array<Number, COLUMNS>, ROWS>;
-    for (var k = 0u; k < p.k; k++) {
-        var right: array<Number, COLUMNS>;
-        for (var c = 0u; c < COLUMNS; c++) { // unroll
-            right[c] = rhs(k, min(column + c, p.n - 1u));
-        }
-        for (var r = 0u; r < ROWS; r++) { // unroll
-            let left = lhs(min(tile.row + r, p.m - 1u), k);
+    for (var start = 0u; start < p.k; start += STEPS) {
+        var right: array<array<Number, COLUMNS>, STEPS>;
+        for (var k = 0u; k < STEPS; k++) { // unroll
             for (var c = 0u; c < COLUMNS; c++) { // unroll
-                sums[r][c] = multiply_add(left, right[c], sums[r][c]);
+                right[k][c] = within_depth(rhs(right_lines[c] + rhs_depth(start + k)), start + k);
+            }
+        }
+        for (var f = 0u; f < FETCHES; f++) { // unroll
+            var fetched: array<Number, STEPS>;
+            for (var k = 0u; k < STEPS; k++) { // unroll
+                fetched[k] = within_depth(lhs(left_lines[f] + lhs_depth(start + k)), start + k);
+            }
+            for (var sharer = 0u; sharer < SHARERS; sharer++) { // unroll
+                const r = f * SHARERS + sharer;
+                for (var k = 0u; k < STEPS; k++) { // unroll
+                    let left = {{FETCHED_BY_SHARER}};
+                    for (var c = 0u; c < COLUMNS; c++) { // unroll
+                        sums[r][c] = multiply_add(left, right[k][c], sums[r][c]);
+                    }
+                }
             }
         }
     }
 
-    // Indexing `sums` with a variable would move it out of registers for the whole kernel, so a copy takes that.
-    var results: array<Number, ROWS * COLUMNS>;
     for (var r = 0u; r < ROWS; r++) { // unroll
         for (var c = 0u; c < COLUMNS; c++) { // unroll
             results[r * COLUMNS + c] = sums[r][c];
         }
     }
-    for (var i = 0u; i < min(ROWS, p.m - tile.row) * COLUMNS; i++) {
-        if column + i % COLUMNS < p.n {
-            finish(tile.row + i / COLUMNS, column + i % COLUMNS, results[i]);
-        }
+    for (var i = 0u; i < min(ROWS, p.m - tile.row) * COLUMNS; i += PARTS) {
+        finish_results(tile.row + i / COLUMNS, column + i % COLUMNS, i);
     }
 }

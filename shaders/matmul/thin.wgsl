@@ -13,12 +13,17 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     locate(tile.batch);
     let slice = select(thread / COLUMNS, thread % SLICES, RHS_ALONG_K);
     let column = select(thread % COLUMNS, thread / SLICES, RHS_ALONG_K);
+    let right_line = rhs_line(tile.column + column);
+    var left_lines: array<u32, ROWS>;
+    for (var r = 0u; r < ROWS; r++) { // unroll
+        left_lines[r] = lhs_line(tile.row + r);
+    }
 
     var sums: array<Number, ROWS>;
     for (var k = slice; k < p.k; k += SLICES) {
-        let right = rhs(k, min(tile.column + column, p.n - 1u));
+        let right = rhs(right_line + rhs_depth(k));
         for (var r = 0u; r < ROWS; r++) { // unroll
-            sums[r] = multiply_add(lhs(min(tile.row + r, p.m - 1u), k), right, sums[r]);
+            sums[r] = multiply_add(lhs(left_lines[r] + lhs_depth(k)), right, sums[r]);
         }
     }
     for (var r = 0u; r < ROWS; r++) { // unroll
@@ -26,13 +31,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     }
     workgroupBarrier();
 
-    // The first ROWS x COLUMNS invocations each add up one output's slices, in order.
-    let out = vec2u(thread / COLUMNS, thread % COLUMNS);
+    // The first invocations each add up the slices of one output, in order.
+    let out = vec2u(thread * PARTS / COLUMNS, thread * PARTS % COLUMNS);
     if out.x < ROWS && tile.row + out.x < p.m && tile.column + out.y < p.n {
-        var total = Number();
+        var totals: Products;
         for (var s = 0u; s < SLICES; s++) {
-            total += partials[out.x][s * COLUMNS + out.y];
+            for (var part = 0u; part < PARTS; part++) { // unroll
+                totals[part] += partials[out.x][s * COLUMNS + out.y + part];
+            }
         }
-        finish(tile.row + out.x, tile.column + out.y, total);
+        finish(tile.row + out.x, tile.column + out.y, totals);
     }
 }

@@ -3,12 +3,14 @@
 // Invocations past the last row walk nothing but stay to the end, since every barrier needs all of them.
 
 var<private> thread_number: u32;
+var<private> subgroup_width: u32;
 
 @compute @workgroup_size(ROWS * LANES)
-fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    thread_number = thread;
+fn main(@builtin(workgroup_id) group: vec3u, {{BUILTINS}}) {
+    {{NUMBERING}}
+    let thread = thread_number;
     let lane = select(thread % LANES, thread / ROWS, ACROSS);
-    let row = group_number(group) * ROWS + select(thread / LANES, thread % ROWS, ACROSS);
+    let row = begin(group) * ROWS + select(thread / LANES, thread % ROWS, ACROSS);
     let length = select(0u, p.length, row < p.rows);
     locate(min(row, p.rows - 1u));
 

@@ -20,6 +20,8 @@ sources! {
     GRID = "hooks/grid.wgsl";
     /// Loads a half-precision element.
     LOAD_HALF = "hooks/load_half.wgsl";
+    /// Loads four elements at once.
+    LOAD_QUAD = "hooks/load_quad.wgsl";
     /// Stores half-precision elements two at a time.
     STORE_PAIR = "hooks/store_pair.wgsl";
     /// Stores a half-precision element on its own.
@@ -38,13 +40,22 @@ sources! {
     ROWS_PASS = "rows/pass.wgsl";
     /// One of its reductions across invocations.
     ROWS_COMBINE = "rows/combine.wgsl";
+    /// The same with subgroup shuffles.
+    ROWS_COMBINE_SUBGROUP = "rows/combine_subgroup.wgsl";
 
     /// Matmul with one output an invocation.
     MATMUL_NAIVE = "matmul/tile.wgsl", "matmul/naive.wgsl";
     /// Matmul with tiles in registers.
-    MATMUL_REGISTER = "matmul/tile.wgsl", "matmul/register.wgsl";
+    MATMUL_REGISTER = "matmul/tile.wgsl", "matmul/results.wgsl", "matmul/register.wgsl";
     /// Matmul with tiles in workgroup memory.
-    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/workgroup.wgsl";
+    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/results.wgsl", "matmul/workgroup.wgsl";
+    /// Matmul with cooperative matrices.
+    MATMUL_COOPERATIVE = "matmul/tile.wgsl", "matmul/results.wgsl", "matmul/cooperative.wgsl";
     /// Matmul with few rows or columns.
     MATMUL_THIN = "matmul/tile.wgsl", "matmul/thin.wgsl";
+
+    /// Measures the adapter's arithmetic.
+    CEILING_MULTIPLY_ADD = "ceilings/multiply_add.wgsl";
+    /// Measures its memory.
+    CEILING_COPY = "ceilings/copy.wgsl";
 }

@@ -1,5 +1,7 @@
 //! The command line. It is parsed by hand so that xtask builds in seconds.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::drivers::Driver;
@@ -17,6 +19,13 @@ Tasks:
       --driver NAME            Run only the suite, on this driver; may be repeated
       --ignored                Run only the suite's ignored tests
       FILTER                   Run only the suite's tests whose names contain this
+  bench [OPTIONS] [PROBLEM]...  Time a release build beside Burn and PyTorch, in turns, and print the tables
+      --driver NAME            The adapter for Singlet and Burn [default: lavapipe-26]
+      --rounds N               How often each program runs each problem [default: 3]
+      --seconds S              How long each run measures [default: 5]
+      --peers DIR              The peers' programs [default: ../shared/peers]
+      --burn FILE              A build of the Burn peer, instead of one under target/peers
+      --python FILE            A Python with PyTorch, instead of one from conda-forge
 
 Drivers: cpu, swiftshader, lavapipe, lavapipe-26, llvmpipe-gl, system (the machine's own GPU)";
 
@@ -27,6 +36,19 @@ pub enum Task {
     Lint,
     Run { driver: Driver, arguments: Vec<String> },
     Test(TestOptions),
+    Bench(BenchOptions),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct BenchOptions {
+    /// If empty, all of them.
+    pub problems: Vec<String>,
+    pub driver: Driver,
+    pub rounds: usize,
+    pub seconds: f64,
+    pub peers: Option<PathBuf>,
+    pub burn: Option<PathBuf>,
+    pub python: Option<PathBuf>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -60,10 +82,11 @@ pub fn parse(arguments: &[String]) -> Result<Task> {
         (["demo"], None) => Task::Demo,
         (["lint"], None) => Task::Lint,
         (["test", options @ ..], None) => Task::Test(parse_test(options)?),
+        (["bench", options @ ..], None) => Task::Bench(parse_bench(options)?),
         (["run", "--driver", name], Some(rest)) => Task::Run { driver: name.parse()?, arguments: rest.to_vec() },
         (["run", ..], _) => bail!("`run` takes `--driver NAME -- ARGS`"),
         ([task @ ("demo" | "lint" | "help"), ..], _) => bail!("`{task}` takes no arguments"),
-        (["test", ..], _) => bail!("`test` takes nothing after `--`"),
+        ([task @ ("test" | "bench"), ..], _) => bail!("`{task}` takes nothing after `--`"),
         ([task, ..], _) => bail!("there is no task `{task}`"),
         ([], _) => bail!("name a task"),
     })
@@ -82,6 +105,28 @@ fn parse_test(words: &[&str]) -> Result<TestOptions> {
             _ => ensure!(options.filter.replace(word.to_owned()).is_none(), "`test` takes one filter"),
         }
     }
+    Ok(options)
+}
+
+fn parse_bench(words: &[&str]) -> Result<BenchOptions> {
+    let (driver, problems) = (Driver::Lavapipe26, Vec::new());
+    let mut options = BenchOptions { problems, driver, rounds: 3, seconds: 5.0, peers: None, burn: None, python: None };
+    let mut words = words.iter();
+    while let Some(&word) = words.next() {
+        let mut value = || words.next().copied().with_context(|| format!("`{word}` needs a value"));
+        match word {
+            "--driver" => options.driver = value()?.parse()?,
+            "--rounds" => options.rounds = value()?.parse().context("`--rounds` takes a whole number")?,
+            "--seconds" => options.seconds = value()?.parse().context("`--seconds` takes a number")?,
+            "--peers" => options.peers = Some(value()?.into()),
+            "--burn" => options.burn = Some(value()?.into()),
+            "--python" => options.python = Some(value()?.into()),
+            _ if word.starts_with('-') => bail!("`bench` has no option `{word}`"),
+            _ => options.problems.push(word.to_owned()),
+        }
+    }
+    ensure!(options.rounds > 0, "`bench` needs at least one round");
+    ensure!(options.driver != Driver::Cpu, "`--driver` names an adapter; the CPU backend is always timed");
     Ok(options)
 }
 
@@ -120,6 +165,8 @@ mod tests {
             ("test --driver metal", "the drivers are cpu, swiftshader"),
             ("test one two", "one filter"),
             ("run -- probe", "--driver NAME"),
+            ("bench --rounds 0", "at least one round"),
+            ("bench mlp --burn", "`--burn` needs a value"),
             ("demo --fast", "no arguments"),
         ] {
             let message = parse_line(line).unwrap_err().to_string();

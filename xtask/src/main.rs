@@ -1,6 +1,7 @@
-//! `cargo xtask`: the demo, tests and lints of Singlet, with all the set-up that they need.
+//! `cargo xtask`: the demo, tests, lints and benchmarks of Singlet, with all the set-up that they need.
 
 mod arguments;
+mod bench;
 mod drivers;
 mod packages;
 mod process;
@@ -50,6 +51,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             }
         }
         Task::Test(options) => test::test(&Workspace::find()?, &options),
+        Task::Bench(options) => bench::bench(&Workspace::find()?, &options),
     }
 }
 

@@ -49,7 +49,11 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(workspace: &Workspace) -> Result<Self> {
-        Ok(Self { cli: build_cli()?, store: Store::new(workspace.target.join("drivers")) })
+        Ok(Self::with_cli(workspace, build_cli()?))
+    }
+
+    pub fn with_cli(workspace: &Workspace, cli: PathBuf) -> Self {
+        Self { cli, store: Store::new(workspace.target.join("drivers")) }
     }
 
     /// Fetches the driver if need be, and checks that it loads.

@@ -1,6 +1,6 @@
 //! Calls to cargo, and the programs that they build.
 //!
-//! Every build here covers the whole workspace and its dev-dependencies. Cargo then resolves features one way, and
+//! Every development build here covers the whole workspace and its dev-dependencies. Cargo then resolves features one way, and
 //! compiles each dependency once however the tasks are combined.
 
 use std::env;
@@ -51,13 +51,21 @@ pub fn cargo() -> Command {
 /// Builds the `singlet` binary and returns its path.
 pub fn build_cli() -> Result<PathBuf> {
     // Asking for examples is the cheapest way to bring the dev-dependencies' features in.
-    let built = build(&["build", "--bin", "singlet", "--examples"])?;
+    cli_among(build(&["build", "--workspace", "--bin", "singlet", "--examples"])?)
+}
+
+/// The same as users build it.
+pub fn build_release_cli() -> Result<PathBuf> {
+    cli_among(build(&["build", "--release", "--package", "singlet-cli"])?)
+}
+
+fn cli_among(built: Vec<Executable>) -> Result<PathBuf> {
     built.into_iter().find(|program| program.name == "singlet").map(|cli| cli.path).context("cargo built no `singlet`")
 }
 
 /// Builds the test binaries of every crate.
 pub fn build_tests() -> Result<Vec<Executable>> {
-    let mut tests = build(&["test", "--no-run"])?;
+    let mut tests = build(&["test", "--workspace", "--no-run"])?;
     tests.retain(|program| program.is_test);
     tests.sort_by(|a, b| (&a.package_dir, &a.name).cmp(&(&b.package_dir, &b.name)));
     Ok(tests)
@@ -65,7 +73,7 @@ pub fn build_tests() -> Result<Vec<Executable>> {
 
 fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
     let mut command = cargo();
-    command.args(arguments).args(["--workspace", "--message-format=json-render-diagnostics"]).stderr(Stdio::inherit());
+    command.args(arguments).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     Ok(output_of(&mut command)?.lines().filter_map(executable_in).collect())
 }
 

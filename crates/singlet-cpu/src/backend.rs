@@ -140,7 +140,7 @@ impl Compiled {
     fn new(kernel: &Kernel) -> Result<Self, Unsupported> {
         let work = match kernel.family {
             Family::Map | Family::Rows { .. } => Work::Program(compile(kernel)?),
-            Family::Matmul { lhs, rhs } => Work::Matmul(Box::new(Matmul::new(kernel, lhs, rhs)?)),
+            Family::Matmul { lhs, axes, .. } => Work::Matmul(Box::new(Matmul::new(kernel, lhs, axes)?)),
             Family::Gather(operands) | Family::ScatterAdd(operands) => Work::Lookup(Lookup::new(kernel, operands)?),
         };
         let reach = |operand: usize| Some((kernel.operands[operand].binding?, kernel.layout_of(operand, 0).span()));

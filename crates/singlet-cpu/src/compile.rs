@@ -67,7 +67,7 @@ impl Compiler<'_> {
                 (self.register_of(arguments[0]), self.kernel.program[arguments[0]].dtype)
             }
             Instruction::Map(op, arguments) => self.map(*op, arguments)?,
-            Instruction::Reduce(..) | Instruction::Product => {
+            Instruction::Reduce(..) | Instruction::Product(_) => {
                 unreachable!("reductions and products have no single step")
             }
         };

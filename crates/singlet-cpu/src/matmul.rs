@@ -1,9 +1,10 @@
-//! Matrix products: widen the factors if they are halves, multiply, and run the rest of the program as a map.
+//! Matrix products: lay out the factors if they are halves or not matrices in memory, multiply, and run the rest of the program as a map.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use pulp::Arch;
-use singlet_ir::{Arithmetic, DType, Dims, Layout, Pointwise, Strides};
+use singlet_ir::{Arithmetic, DType, Dims, Layout, MatrixAxes, Pointwise, Strides};
 use singlet_plan::{Binding, Family, Instruction, Kernel, Operand, Store, Unsupported, Value};
 use smallvec::{SmallVec, smallvec};
 
@@ -14,6 +15,12 @@ use crate::tiling::loaded;
 use crate::walk::Walk;
 use crate::{Launch, threads};
 
+/// Indices into [`MatrixAxes::ranges`].
+const BATCH: usize = 0;
+const ROWS: usize = 1;
+const COLUMNS: usize = 2;
+const DEPTH: usize = 3;
+
 pub struct Matmul {
     /// Temporary buffers, in bytes. Each has a binding after the kernel's own, and an operand after its operands.
     pub temporaries: Vec<usize>,
@@ -23,8 +30,8 @@ pub struct Matmul {
     /// `[m, n, k]`.
     size: [usize; 3],
     lhs: Matrices,
-    rhs: Matrices,
-    out: Matrices,
+    /// The right factor and the result of each product.
+    products: Vec<[Matrices; 2]>,
     epilogue: Option<Program>,
 }
 
@@ -39,43 +46,34 @@ struct Matrices {
 /// A kernel to which temporaries are being added.
 struct Builder {
     kernel: Kernel,
+    /// The axes of the batch, the rows, the columns and the depth.
+    sides: [Range<usize>; 4],
     temporaries: Vec<usize>,
     widenings: Vec<Program>,
 }
 
 impl Matmul {
-    pub fn new(kernel: &Kernel, lhs: usize, rhs: usize) -> Result<Self, Unsupported> {
+    pub fn new(kernel: &Kernel, lhs: usize, axes: MatrixAxes) -> Result<Self, Unsupported> {
         let arithmetic = Arithmetic::of(kernel.dtype_of(lhs));
-        let mut builder = Builder { kernel: kernel.clone(), temporaries: Vec::new(), widenings: Vec::new() };
-        let out = if is_faster_transposed(kernel, lhs, rhs) {
-            builder.add_product(arithmetic.dtype(), true)
-        } else {
-            let home = home_of_product(kernel, [lhs, rhs], arithmetic.dtype());
-            home.unwrap_or_else(|| builder.add_product(arithmetic.dtype(), false))
-        };
-        let (lhs, rhs) = (builder.widen(lhs, arithmetic)?, builder.widen(rhs, arithmetic)?);
-
-        let Builder { kernel, temporaries, widenings } = builder;
-        let [m, n, k] = matrix_axes(&kernel);
-        let matrices = |operand: usize, axes: [usize; 2]| {
-            let Operand { binding, strides, .. } = &kernel.operands[operand];
-            Matrices {
-                operand,
-                binding: binding.expect("a matrix in memory has a binding"),
-                batch: Walk::new(&kernel.shape, strides, 0..m),
-                strides: telling_strides(axes.map(|axis| kernel.shape[axis]), axes.map(|axis| strides[axis])),
-            }
-        };
-        let epilogue = epilogue(&kernel, out);
+        let sides = axes.ranges(kernel.shape.len());
+        let mut builder = Builder { kernel: kernel.clone(), sides, temporaries: Vec::new(), widenings: Vec::new() };
+        let (mut products, mut homes) = (Vec::new(), Vec::new());
+        for rhs in kernel.right_factors() {
+            let out = builder.place_product(lhs, rhs, arithmetic.dtype());
+            products.push([builder.factor(rhs, [DEPTH, COLUMNS], arithmetic)?, builder.matrices(out, [ROWS, COLUMNS])]);
+            homes.push((rhs, out));
+        }
+        let lhs = builder.factor(lhs, [ROWS, DEPTH], arithmetic)?;
+        let epilogue = epilogue(&builder.kernel, &homes);
+        let [batch, size @ ..] = axes.sizes(&kernel.shape);
         Ok(Self {
-            temporaries,
-            widenings,
+            temporaries: builder.temporaries,
+            widenings: builder.widenings,
             arithmetic,
-            batch: kernel.shape[..m].iter().product(),
-            size: [m, n, k].map(|axis| kernel.shape[axis]),
-            lhs: matrices(lhs, [m, k]),
-            rhs: matrices(rhs, [k, n]),
-            out: matrices(out, [m, n]),
+            batch,
+            size,
+            lhs,
+            products,
             epilogue: if epilogue.stores.is_empty() { None } else { Some(compile(&epilogue)?) },
         })
     }
@@ -86,11 +84,11 @@ impl Matmul {
         let offsets: SmallVec<[_; 16]> = launch.offsets.iter().copied().chain(temporaries.iter().map(|_| 0)).collect();
         let launch = &Launch { buffers: &buffers, offsets: &offsets, scalars: launch.scalars };
         self.widenings.iter().for_each(|widening| widening.run(arch, launch));
-        self.multiply(launch);
+        self.products.iter().for_each(|[rhs, out]| self.multiply(launch, rhs, out));
         self.epilogue.iter().for_each(|epilogue| epilogue.run(arch, launch));
     }
 
-    fn multiply(&self, launch: &Launch<'_>) {
+    fn multiply(&self, launch: &Launch<'_>, rhs: &Matrices, out: &Matrices) {
         let [m, n, k] = self.size;
         let cycles = self.batch as f32 * cycles_of_product(self.size);
         let threads = threads::deserved(cycles);
@@ -102,9 +100,9 @@ impl Matmul {
             for piece in tasks.take().flatten() {
                 let (index, piece) = (piece / (down * across), piece % (down * across));
                 let (rows, columns) = (part(m, down, piece / across), part(n, across, piece % across));
-                let out = self.out.at(launch, index).starting_at(rows.start, columns.start);
+                let out = out.at(launch, index).starting_at(rows.start, columns.start);
                 let lhs = self.lhs.at(launch, index).starting_at(rows.start, 0);
-                let rhs = self.rhs.at(launch, index).starting_at(0, columns.start);
+                let rhs = rhs.at(launch, index).starting_at(0, columns.start);
                 let size = [rows.len(), columns.len(), k];
                 match self.arithmetic {
                     Arithmetic::F32 => memory::multiply::<f32>(size, out, lhs, rhs, threads_each),
@@ -160,30 +158,81 @@ impl Builder {
         self.kernel.operands.len() - 1
     }
 
-    /// Adds a buffer for the product, in the order of the first output or with its matrices transposed.
-    fn add_product(&mut self, dtype: DType, transposed: bool) -> usize {
-        let mut like = self.kernel.layout_of(self.kernel.stores[0].operand, 0);
-        let [m, n, k] = matrix_axes(&self.kernel);
-        like.shape[k] = 1;
-        if transposed {
-            like.strides.swap(m, n);
-        }
-        self.add_temporary(dtype, like.len(), dense_like(&like))
+    fn side(&self, operand: usize, side: usize) -> Layout {
+        self.kernel.layout_of(operand, 0).along(self.sides[side].clone())
     }
 
-    /// An operand with the values of `factor`, held in memory in the arithmetic type.
-    fn widen(&mut self, factor: usize, arithmetic: Arithmetic) -> Result<usize, Unsupported> {
-        let (from, to) = (self.kernel.dtype_of(factor), arithmetic.dtype());
-        if self.kernel.operands[factor].binding.is_some() && from.bytes() == to.bytes() {
-            return Ok(factor);
+    /// The step along a side, if that is the same all the way.
+    fn step(&self, operand: usize, side: usize) -> Option<isize> {
+        match self.side(operand, side).runs()[..] {
+            [] => Some(0),
+            [(_, stride)] => Some(stride),
+            _ => None,
         }
-        let mut distinct = self.kernel.layout_of(factor, 0);
-        distinct.shape = distinct.axes().map(|(size, stride)| if stride == 0 { 1 } else { size }).collect();
-        let wide = self.add_temporary(to, distinct.len(), dense_like(&distinct));
+    }
 
+    fn is_matrix(&self, operand: usize, sides: [usize; 2]) -> bool {
+        sides.iter().all(|&side| self.step(operand, side).is_some())
+    }
+
+    /// The two sides of an operand, the slower in memory first.
+    fn in_memory_order(&self, operand: usize, mut sides: [usize; 2]) -> [usize; 2] {
+        let nearest =
+            |side| self.side(operand, side).runs().iter().map(|run| run.1.abs()).filter(|&step| step > 0).min();
+        sides.sort_by_key(|&side| Reverse(nearest(side).unwrap_or(isize::MAX)));
+        sides
+    }
+
+    fn matrices(&self, operand: usize, sides: [usize; 2]) -> Matrices {
+        let Operand { binding, strides, .. } = &self.kernel.operands[operand];
+        let steps = sides.map(|side| self.step(operand, side).expect("the operand was laid out as matrices"));
+        Matrices {
+            operand,
+            binding: binding.expect("a matrix in memory has a binding"),
+            batch: Walk::new(&self.kernel.shape, strides, self.sides[BATCH].clone()),
+            strides: telling_strides(sides.map(|side| self.side(operand, side).len()), steps),
+        }
+    }
+
+    /// Adds a buffer with a matrix of these sides, the slower first, for each point of the batch at which `like` moves.
+    /// Returns an operand on it, and the shape that visits each of its elements once.
+    fn add_matrices(&mut self, dtype: DType, like: usize, sides: [usize; 2]) -> (usize, Dims) {
+        let batch = self.sides[BATCH].clone().filter(|&axis| self.kernel.operands[like].strides[axis] != 0);
+        let order: Dims = batch.chain(sides.into_iter().flat_map(|side| self.sides[side].clone())).collect();
+        let dense = Layout::contiguous(&self.kernel.layout_of(like, 0).permute(&order).shape);
+        let (mut shape, mut strides): (Dims, Strides) = self.kernel.shape.iter().map(|_| (1, 0)).unzip();
+        order.iter().zip(dense.axes()).for_each(|(&axis, along)| (shape[axis], strides[axis]) = along);
+        (self.add_temporary(dtype, dense.len(), strides), shape)
+    }
+
+    /// The operand that holds a product until the program runs.
+    fn place_product(&mut self, lhs: usize, rhs: usize, dtype: DType) -> usize {
+        let first = self.kernel.stores[0].operand;
+        let [slow, fast] = self.in_memory_order(first, [ROWS, COLUMNS]);
+        // The library's vectors lie along the result's fast axis, so it transposes the factor that spans that axis if
+        // the depth is faster there. For a few rows times a layer's weights, that takes longer than the arithmetic, and
+        // the product is better computed the other way round.
+        let size = |side: usize| self.side(first, side).len();
+        let is_thin = size(slow) > 1 && 4 * size(slow) <= size(fast).min(size(DEPTH));
+        if is_thin && self.step(if fast == COLUMNS { rhs } else { lhs }, DEPTH) == Some(1) {
+            return self.add_matrices(dtype, first, [fast, slow]).0;
+        }
+        let home =
+            home_of_product(&self.kernel, [lhs, rhs], dtype).filter(|&home| self.is_matrix(home, [ROWS, COLUMNS]));
+        home.unwrap_or_else(|| self.add_matrices(dtype, first, [slow, fast]).0)
+    }
+
+    /// A factor's values as matrices in memory, in the arithmetic type.
+    fn factor(&mut self, factor: usize, sides: [usize; 2], arithmetic: Arithmetic) -> Result<Matrices, Unsupported> {
+        let (from, to) = (self.kernel.dtype_of(factor), arithmetic.dtype());
+        if self.kernel.operands[factor].binding.is_some() && from.bytes() == to.bytes() && self.is_matrix(factor, sides)
+        {
+            return Ok(self.matrices(factor, sides));
+        }
+        let (wide, shape) = self.add_matrices(to, factor, self.in_memory_order(factor, sides));
         let copy = Kernel {
             family: Family::Map,
-            shape: distinct.shape,
+            shape,
             program: vec![
                 Value { dtype: from, instruction: Instruction::Load(factor) },
                 Value { dtype: to, instruction: Instruction::Map(Pointwise::Cast, smallvec![0]) },
@@ -192,55 +241,32 @@ impl Builder {
             ..self.kernel.clone()
         };
         self.widenings.push(compile(&copy)?);
-        Ok(wide)
+        Ok(self.matrices(wide, sides))
     }
 }
 
-/// The axes `[m, n, k]`.
-fn matrix_axes(kernel: &Kernel) -> [usize; 3] {
-    [3, 2, 1].map(|from_end| kernel.shape.len() - from_end)
-}
-
-/// Whether to compute the product the other way round, and transpose it afterwards.
-///
-/// The library's vectors lie along the result's fast axis, so it transposes the factor that spans that axis if `k` is
-/// faster there. For a few rows times a layer's weights, that takes longer than the arithmetic.
-fn is_faster_transposed(kernel: &Kernel, lhs: usize, rhs: usize) -> bool {
-    let [m, n, k] = matrix_axes(kernel);
-    let step = |operand: usize, axis: usize| kernel.operands[operand].strides[axis].abs();
-    let out = kernel.stores[0].operand;
-    let (slow, fast, spanning) = if step(out, n) < step(out, m) { (m, n, rhs) } else { (n, m, lhs) };
-    let is_thin = kernel.shape[slow] > 1 && 4 * kernel.shape[slow] <= kernel.shape[fast].min(kernel.shape[k]);
-    is_thin && step(spanning, k) == 1
-}
-
-/// A stored operand that can hold the product until the program has run: one whose buffer the kernel does not read.
+/// A stored operand that can hold a lone product until the program has run: one whose buffer the kernel does not read.
 fn home_of_product(kernel: &Kernel, factors: [usize; 2], dtype: DType) -> Option<usize> {
     let binding = |operand: usize| kernel.operands[operand].binding;
     let is_read = |operand: usize| loaded(kernel).chain(factors).any(|read| binding(read) == binding(operand));
     let free = kernel.stores.iter().filter(|store| kernel.dtype_of(store.operand) == dtype && !is_read(store.operand));
-    free.max_by_key(|store| kernel.program[store.value].instruction == Instruction::Product).map(|store| store.operand)
+    let best = free.max_by_key(|store| matches!(kernel.program[store.value].instruction, Instruction::Product(_)));
+    best.filter(|_| kernel.right_factors().count() == 1).map(|store| store.operand)
 }
 
-/// What is left to do once the product is in the operand `out`.
-fn epilogue(kernel: &Kernel, out: usize) -> Kernel {
+/// What is left to do once the products are computed. `homes` has each one's right factor, and the operand that holds it.
+fn epilogue(kernel: &Kernel, homes: &[(usize, usize)]) -> Kernel {
     let mut map = Kernel { family: Family::Map, ..kernel.clone() };
-    map.shape.pop();
+    map.shape.truncate(kernel.outer_axes());
     map.operands.iter_mut().for_each(|operand| operand.strides.truncate(map.shape.len()));
-    map.stores.retain(|store| store.operand != out || kernel.program[store.value].instruction != Instruction::Product);
-    for value in map.program.iter_mut().filter(|value| value.instruction == Instruction::Product) {
-        value.instruction = Instruction::Load(out);
+    for &(rhs, out) in homes {
+        let product = Instruction::Product(rhs);
+        map.stores.retain(|store| store.operand != out || kernel.program[store.value].instruction != product);
+        for value in map.program.iter_mut().filter(|value| value.instruction == product) {
+            value.instruction = Instruction::Load(out);
+        }
     }
     map
-}
-
-/// Strides with no gaps, whose axes are in the same order in memory as those of `layout`.
-fn dense_like(layout: &Layout) -> Strides {
-    let order: Dims = layout.memory_order();
-    let dense = Layout::contiguous(&layout.permute(&order).shape);
-    let mut strides = dense.strides.clone();
-    order.iter().zip(dense.strides).for_each(|(&axis, stride)| strides[axis] = stride);
-    strides
 }
 
 /// The matrix library picks its method from the strides, so an axis of one element is made to look like the slower one.

@@ -143,7 +143,13 @@ impl Open {
         }
         let writable: Vec<bool> = kernel.bindings.iter().map(|binding| binding.writable).collect();
         let may_use_f64 = variant.declares_f64 && crate::registry::has_f64(kernel);
-        let source = Source { name: variant.name, text: &shader.text, writable: &writable, may_use_f64 };
+        let source = Source {
+            name: variant.name,
+            text: &shader.text,
+            writable: &writable,
+            may_use_f64,
+            requires: variant.requires(),
+        };
         let _entered = self.context.enter();
         let compile = || self.gate.lock().compile(&self.context, &source);
         let pipeline = self.profiler.span("compile", || variant.name.into(), compile)?;

@@ -13,6 +13,36 @@ pub struct Capabilities {
     pub limits: AdapterLimits,
     /// Shaders run on the CPU, and like different kernels.
     pub is_software: bool,
+    /// The fewest and the most invocations that a subgroup can have.
+    pub subgroup_sizes: [usize; 2],
+    /// Whether it multiplies f16 cooperative matrices into f32 ones, for each of [`MATRIX_SIZES`].
+    pub matrix_sizes: [bool; 2],
+}
+
+/// The sides of the square cooperative matrices that WGSL has types for.
+const MATRIX_SIZES: [u32; 2] = [8, 16];
+
+impl Capabilities {
+    /// Those of a device that was opened on `adapter` with these features and limits.
+    pub fn of(adapter: &wgpu::Adapter, features: Features, limits: AdapterLimits) -> Self {
+        use wgpu::CooperativeScalarType::{F16, F32};
+        let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+        let multiplies = |size: u32| {
+            let sides = |shape: &wgpu::CooperativeMatrixProperties| [shape.m_size, shape.n_size, shape.k_size];
+            shapes.iter().any(|shape| (sides(shape), shape.ab_type, shape.cr_type) == ([size; 3], F16, F32))
+        };
+        Self {
+            features,
+            limits,
+            is_software: info.device_type == wgpu::DeviceType::Cpu,
+            subgroup_sizes: [info.subgroup_min_size as usize, info.subgroup_max_size as usize],
+            matrix_sizes: MATRIX_SIZES.map(multiplies),
+        }
+    }
+
+    pub fn has_matrices_of(&self, size: usize) -> bool {
+        MATRIX_SIZES.iter().zip(self.matrix_sizes).any(|(&side, has)| has && side as usize == size)
+    }
 }
 
 /// Something that only some adapters offer.

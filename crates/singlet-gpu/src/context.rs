@@ -10,7 +10,7 @@ use singlet_plan::Counters;
 
 use crate::adapter::FOUND;
 use crate::capabilities::Capabilities;
-use crate::{Adapter, AdapterKind, AdapterLimits, Feature, Features, Request};
+use crate::{Adapter, AdapterLimits, Feature, Features, Request};
 
 /// Held while a device is made or dropped, since doing that from several threads has crashed drivers. On GL it is held
 /// for every call: all devices share one context there, and wgpu panics if it has to wait six seconds for it.
@@ -31,6 +31,7 @@ pub struct Context {
     pub max_effort: usize,
     /// wgpu's own `poll` panics when the device is lost. The layer below it returns the error.
     core: (Arc<wgpu::wgc::device::Device>, Arc<wgpu::wgc::device::queue::Queue>),
+    capabilities: Capabilities,
     is_gl: bool,
     faults: Arc<Faults>,
     buffers: AtomicU64,
@@ -92,6 +93,7 @@ impl Context {
             device,
             queue,
             adapter: Adapter { features, limits, ..description.clone() },
+            capabilities: Capabilities::of(adapter, features, limits),
             is_gl: adapter.get_info().backend == wgpu::Backend::Gl,
             max_effort: request.max_effort.unwrap_or(MAX_EFFORT),
             core,
@@ -103,8 +105,7 @@ impl Context {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        let Adapter { features, limits, kind, .. } = self.adapter;
-        Capabilities { features, limits, is_software: kind == AdapterKind::Software }
+        self.capabilities
     }
 
     /// To be held around any call to wgpu.

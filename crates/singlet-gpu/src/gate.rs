@@ -14,12 +14,28 @@ use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use singlet_ir::{Error, Result};
 
+use crate::Feature;
 use crate::context::Context;
 
 /// Plans keep their own pipelines alive, so this bounds only those that no plan uses.
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-const ENABLE_F64: &str = "enable wgpu_f64;";
+/// What lets a shader use a feature: a directive in its text, and a capability of the validator.
+fn permit(feature: Feature) -> (&'static str, Capabilities) {
+    match feature {
+        Feature::F64 => ("enable wgpu_f64;\n", Capabilities::FLOAT64),
+        Feature::F16 => ("enable f16;\n", Capabilities::SHADER_FLOAT16),
+        Feature::Subgroups => ("", Capabilities::SUBGROUP),
+        Feature::Matrix => ("enable wgpu_cooperative_matrix;\n", Capabilities::COOPERATIVE_MATRIX),
+    }
+}
+
+/// `text` with the directives for what it declares, and the math library.
+pub fn completed(text: &str, declared: &[Feature]) -> String {
+    let directives = declared.iter().map(|&feature| permit(feature).0);
+    let wide_math = declared.contains(&Feature::F64).then_some(singlet_shaders::MATH_F64);
+    directives.chain([text, "\n", singlet_shaders::MATH]).chain(wide_math).collect()
+}
 
 /// A shader that asks to pass.
 pub struct Source<'a> {
@@ -30,6 +46,8 @@ pub struct Source<'a> {
     pub writable: &'a [bool],
     /// The shader's entry declares FP64, and one of the kernel's values is f64.
     pub may_use_f64: bool,
+    /// The other optional features that its entry declares.
+    pub requires: &'a [Feature],
 }
 
 pub struct Pipeline {
@@ -78,11 +96,12 @@ impl Gate {
         if let Some(pipeline) = self.pipelines.get(source.text) {
             return Ok(Ok(pipeline.clone()));
         }
-        let whole = match source.may_use_f64 {
-            true => [ENABLE_F64, source.text, singlet_shaders::MATH, singlet_shaders::MATH_F64].join("\n"),
-            false => [source.text, singlet_shaders::MATH].join("\n"),
-        };
-        let (module, info) = match inspect(&whole, source.may_use_f64 && context.adapter.features.f64) {
+        let declared: Vec<Feature> =
+            source.requires.iter().copied().chain(source.may_use_f64.then_some(Feature::F64)).collect();
+        let whole = completed(source.text, &declared);
+        let allowed: Vec<Feature> =
+            declared.into_iter().filter(|&feature| context.adapter.features.has(feature)).collect();
+        let (module, info) = match inspect(&whole, &allowed) {
             Ok(inspected) => inspected,
             Err(reason) => return Ok(Err(reason)),
         };
@@ -107,8 +126,8 @@ impl Gate {
 
 /// Parses `text` and validates it as for an adapter that has only what is allowed, which never includes 64-bit
 /// integers. What the entry point does not use is then dropped.
-fn inspect(text: &str, allow_f64: bool) -> Result<(naga::Module, ModuleInfo), String> {
-    let allowed = if allow_f64 { Capabilities::FLOAT64 } else { Capabilities::empty() };
+pub fn inspect(text: &str, allowed: &[Feature]) -> Result<(naga::Module, ModuleInfo), String> {
+    let allowed = allowed.iter().map(|&feature| permit(feature).1).collect();
     let validate = |module: &naga::Module| {
         Validator::new(ValidationFlags::all(), allowed).validate(module).map_err(|error| error.emit_to_string(text))
     };
@@ -202,25 +221,25 @@ mod tests {
             shader("var<private> half_of = 0.5lf;", "f32(half_of)"),
         ];
         for text in hidden {
-            let declared = format!("{ENABLE_F64} {text}");
-            assert!(inspect(&text, false).is_err(), "{text}");
-            let refusal = inspect(&declared, false).expect_err(&declared);
+            let declared = format!("enable wgpu_f64; {text}");
+            assert!(inspect(&text, &[]).is_err(), "{text}");
+            let refusal = inspect(&declared, &[]).expect_err(&declared);
             assert!(refusal.contains("64"), "{refusal}");
-            assert!(inspect(&declared, true).is_ok(), "{declared}");
+            assert!(inspect(&declared, &[Feature::F64]).is_ok(), "{declared}");
         }
     }
 
     #[test]
     fn wide_integers_are_refused_even_beside_f64() {
         for text in [shader("", "f32(i64(x[0]))"), shader("", "f32(u64(x[0]) >> 3u)")] {
-            let refusal = inspect(&text, true).expect_err(&text);
+            let refusal = inspect(&text, &[Feature::F64]).expect_err(&text);
             assert!(refusal.contains("64"), "{refusal}");
-            assert!(inspect(&format!("enable wgpu_int64; {text}"), true).is_err(), "{text}");
+            assert!(inspect(&format!("enable wgpu_int64; {text}"), &[Feature::F64]).is_err(), "{text}");
         }
     }
 
     #[test]
     fn the_math_library_needs_no_f64() {
-        assert!(inspect(&shader(singlet_shaders::MATH, "tanh_f32(x[0] * 0.044715)"), false).is_ok());
+        assert!(inspect(&shader(singlet_shaders::MATH, "tanh_f32(x[0] * 0.044715)"), &[]).is_ok());
     }
 }

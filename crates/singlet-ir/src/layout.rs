@@ -95,6 +95,11 @@ impl Layout {
         }
     }
 
+    /// These axes alone.
+    pub fn along(&self, axes: Range<usize>) -> Self {
+        self.permute(&axes.collect::<Dims>())
+    }
+
     /// Repeats the elements to fill `shape`, aligned at the last axis.
     pub fn expand(&self, shape: &[usize]) -> Self {
         let mut strides: Strides = smallvec![0; shape.len() - self.rank()];
@@ -159,8 +164,8 @@ impl Layout {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
-    /// The fewest axes that visit the same addresses in the same order.
-    fn runs(&self) -> SmallVec<[(usize, isize); 5]> {
+    /// The size and stride of the fewest axes that visit the same addresses in the same order.
+    pub fn runs(&self) -> SmallVec<[(usize, isize); 5]> {
         let mut runs: SmallVec<[(usize, isize); 5]> = SmallVec::new();
         for (size, stride) in self.axes().filter(|&(size, _)| size != 1) {
             match runs.last_mut() {

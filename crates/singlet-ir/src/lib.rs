@@ -12,4 +12,4 @@ pub use dtype::{Arithmetic, DType};
 pub use error::{Error, Result};
 pub use graph::{Node, State, Storage, View};
 pub use layout::{Dims, Layout, Strides};
-pub use op::{Op, Pointwise, Reduction};
+pub use op::{MatrixAxes, Op, Pointwise, Reduction};

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 /// A primitive. Every tensor operation is written in terms of these.
 ///
 /// All inputs of an op are views with one shape, the op's *domain*. An input that does not vary along an axis of the
@@ -19,15 +21,48 @@ pub enum Op {
         /// How many trailing axes are reduced.
         axes: usize,
     },
-    /// Over `[batch.., m, n, k]`, sums `lhs * rhs` along `k`.
-    Matmul,
+    /// Over `[batch.., rows.., columns.., depth..]`, sums `lhs * rhs` along the depth.
+    Matmul(MatrixAxes),
     /// Over `[out.., choices]`, takes from `table` the choice that `index` names.
     Gather,
     /// Over `[lines.., entries, choices]`, a copy of `base`'s node with each entry of `values` added to the choice that
     /// `index` names.
     ScatterAdd,
-    /// A copy of `base`'s node, with the elements that `base` views replaced by `values`.
+    /// A copy of `base`'s node, with the elements that `base` views replaced by `values`. Further pairs of a view of
+    /// that node and its values may follow, and no two of those views overlap.
     SliceUpdate,
+}
+
+/// How many axes of a domain make up each side of a matrix product: one or more.
+///
+/// With several, a factor need not be a matrix in memory. A convolution's input is one such: its sliding windows are
+/// strides, which the product follows without ever laying them out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MatrixAxes {
+    /// The right factor does not move along these.
+    pub rows: usize,
+    /// The left factor does not move along these.
+    pub columns: usize,
+    /// These are summed.
+    pub depth: usize,
+}
+
+impl MatrixAxes {
+    /// Those of ordinary matrices.
+    pub const PLAIN: Self = Self { rows: 1, columns: 1, depth: 1 };
+
+    /// The axes of the batch, the rows, the columns and the depth, in a domain of `rank` axes.
+    pub fn ranges(self, rank: usize) -> [Range<usize>; 4] {
+        let depth = rank - self.depth;
+        let columns = depth - self.columns;
+        let rows = columns - self.rows;
+        [0..rows, rows..columns, columns..depth, depth..rank]
+    }
+
+    /// The number of points along each of those.
+    pub fn sizes(self, domain: &[usize]) -> [usize; 4] {
+        self.ranges(domain.len()).map(|axes| domain[axes].iter().product())
+    }
 }
 
 impl Op {

@@ -3,19 +3,22 @@
 //! The walk goes from the last op to the first. An op joins the *earliest* group that uses it, which stores it if
 //! anything else needs it too. Since every other user runs later, no join can make a cycle. A reduction turns a group
 //! into a row kernel, so that softmax and the norms need no kernels of their own; a matmul takes the group as its
-//! epilogue. A value that is cheaper to compute than to store joins every group that uses it.
+//! epilogue. A value that is cheaper to compute than to store joins every group that uses it. Last, groups
+//! that do not depend on each other may share a kernel as `siblings`.
 
 use singlet_ir::{Dims, Layout, Op};
 use smallvec::SmallVec;
 
-use crate::Limits;
 use crate::group::{Group, Kind, Member, inlines, outer_index};
 use crate::trace::{Edge, Graph, ValueId};
+use crate::{Limits, siblings};
 
 /// Bounds the size of a shader.
-const MAX_MEMBERS: usize = 96;
-/// A matmul's epilogue is compiled into a large kernel, so only short ones pay.
-const MAX_EPILOGUE: usize = 24;
+pub const MAX_MEMBERS: usize = 96;
+/// A matmul's epilogue is compiled into a large kernel, so only short ones pay. A step of an LSTM just fits.
+const MAX_EPILOGUE: usize = 40;
+/// Products of one matrix with parts of another that share a kernel: the gates of an LSTM.
+const MAX_PRODUCTS: usize = 4;
 /// Joining a group delays an op, and keeps its inputs in memory meanwhile. This bounds the delay, in ops.
 const MAX_DELAY: usize = 512;
 /// The longest chain that is computed again to save storing its result.
@@ -43,7 +46,7 @@ pub fn groups(graph: &Graph, limits: Limits, fuse: bool) -> Vec<Group> {
         }
     }
     fusion.groups.reverse();
-    fusion.groups
+    if fuse { siblings::merged(graph, fusion.groups, limits) } else { fusion.groups }
 }
 
 /// What the backward walk needs to know about a value's ancestors and users.
@@ -137,8 +140,8 @@ impl Fusion<'_> {
 
     /// `group` with `value` as one more member, if one kernel can do all that.
     fn extended(&self, group: &Group, value: ValueId, op: Op, stored: bool) -> Option<Group> {
-        let room = if group.kind == Kind::Matmul || op == Op::Matmul { MAX_EPILOGUE } else { MAX_MEMBERS };
-        if group.members.len() >= room {
+        let has_product = matches!(group.kind, Kind::Matmul(_)) || matches!(op, Op::Matmul(_));
+        if group.members.len() >= if has_product { MAX_EPILOGUE } else { MAX_MEMBERS } {
             return None;
         }
         let at = self.only_use(group, value)?;
@@ -155,11 +158,12 @@ impl Fusion<'_> {
                 let space: Dims = group.space().iter().chain(&domain[domain.len() - axes..]).copied().collect();
                 group.remap(Kind::Rows { axes }, &outer_index(&space, axes))?
             }
-            (Op::Matmul, Kind::Map) if repeats == 1 => {
+            (Op::Matmul(axes), Kind::Map) if repeats == 1 => {
                 let in_order =
                     group.remap(Kind::Map, &Layout::contiguous(group.space()).permute(&at.memory_order()))?;
-                in_order.remap(Kind::Matmul, &outer_index(domain, 1))?
+                in_order.remap(Kind::Matmul(axes), &outer_index(domain, axes.depth))?
             }
+            (Op::Matmul(_), Kind::Matmul(_)) if self.is_further_product(group, value, at) => group.clone(),
             _ => return None,
         };
 
@@ -169,6 +173,21 @@ impl Fusion<'_> {
             self.graph[value].inputs().iter().map(|edge| edge.layout.compose(&in_domain)).collect::<Option<_>>()?;
         group.members.push(Member { value, at, reads, stored });
         (group.bindings(self.graph, self.limits.binding_bytes) <= self.limits.bindings).then_some(group)
+    }
+
+    /// Whether `value` is the same product as those in the group, but for the offset of its right factor.
+    fn is_further_product(&self, group: &Group, value: ValueId, at: &Layout) -> bool {
+        let new = &self.graph[value];
+        let products =
+            group.members.iter().filter(|member| matches!(self.graph[member.value].op(), Some(Op::Matmul(_))));
+        let is_alike = |member: &Member| {
+            let known = &self.graph[member.value];
+            let ([left, right], [new_left, new_right]) = (known.inputs(), new.inputs()) else { return false };
+            (known.op(), &member.at, left) == (new.op(), at, new_left)
+                && (right.value, &right.layout) == (new_right.value, &new_right.layout)
+                && self.graph[right.value].bytes() <= self.limits.binding_bytes
+        };
+        products.clone().count() < MAX_PRODUCTS && products.into_iter().all(is_alike)
     }
 
     /// Where in `value` each point of the group reads, if all its members agree and can compute it on the spot.

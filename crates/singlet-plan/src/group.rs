@@ -1,6 +1,6 @@
 //! A set of ops that will become one kernel, and the ways in which it can take in one more.
 
-use singlet_ir::{Dims, Layout, Op};
+use singlet_ir::{Dims, Layout, MatrixAxes, Op};
 use smallvec::SmallVec;
 
 use crate::trace::{Edge, Graph, ValueId};
@@ -18,7 +18,7 @@ pub struct Group {
 pub enum Kind {
     Map,
     Rows { axes: usize },
-    Matmul,
+    Matmul(MatrixAxes),
     Gather,
     ScatterAdd,
 }
@@ -50,9 +50,14 @@ impl Read<'_> {
 pub fn inlines(op: Op, input: usize) -> bool {
     match op {
         Op::Map(_) | Op::Reduce { .. } => true,
-        Op::SliceUpdate => input == 1,
-        Op::Constant | Op::Blank | Op::Iota | Op::Matmul | Op::Gather | Op::ScatterAdd => false,
+        Op::SliceUpdate => input % 2 == 1,
+        Op::Constant | Op::Blank | Op::Iota | Op::Matmul(_) | Op::Gather | Op::ScatterAdd => false,
     }
+}
+
+/// Whether this input of `op` only says where the result is written.
+fn is_target(op: Op, input: usize) -> bool {
+    op.is_update() && (input == 0 || (op == Op::SliceUpdate && !inlines(op, input)))
 }
 
 impl Group {
@@ -63,7 +68,7 @@ impl Group {
         let kind = match op {
             Op::Constant | Op::Blank | Op::Iota | Op::Map(_) | Op::SliceUpdate => Kind::Map,
             Op::Reduce { axes, .. } => Kind::Rows { axes },
-            Op::Matmul => Kind::Matmul,
+            Op::Matmul(axes) => Kind::Matmul(axes),
             Op::Gather => Kind::Gather,
             Op::ScatterAdd => Kind::ScatterAdd,
         };
@@ -103,16 +108,21 @@ impl Group {
         self.members.iter().flat_map(move |member| {
             let entry = &graph[member.value];
             let op = entry.op().expect("members are computed");
-            let inputs = entry.inputs().iter().zip(&member.reads).enumerate().skip(usize::from(op.is_update()));
+            let inputs = entry.inputs().iter().zip(&member.reads).enumerate();
             inputs
+                .filter(move |(input, _)| !is_target(op, *input))
                 .filter(move |(input, (edge, _))| !(inlines(op, *input) && self.computes(graph, edge.value)))
                 .map(|(_, (edge, layout))| Read { edge, layout })
         })
     }
 
     fn computes(&self, graph: &Graph, value: ValueId) -> bool {
+        graph[value].is_generated() || self.member(value).is_some()
+    }
+
+    pub fn member(&self, value: ValueId) -> Option<&Member> {
         // Members are in descending order of value.
-        graph[value].is_generated() || self.members.binary_search_by(|member| value.cmp(&member.value)).is_ok()
+        self.members.binary_search_by(|member| value.cmp(&member.value)).ok().map(|index| &self.members[index])
     }
 
     /// How many buffers the group binds, if none is written in place.
@@ -138,7 +148,8 @@ impl Kind {
         match self {
             Self::Map => 0,
             Self::Rows { axes } => axes,
-            Self::Matmul | Self::Gather => 1,
+            Self::Matmul(axes) => axes.depth,
+            Self::Gather => 1,
             Self::ScatterAdd => 2,
         }
     }

@@ -1,6 +1,6 @@
 //! What the planner hands to a backend: one fused piece of work, with exact sizes and no memory.
 
-use singlet_ir::{Arithmetic, DType, Dims, Layout, Pointwise, Reduction, Strides};
+use singlet_ir::{Arithmetic, DType, Dims, Layout, MatrixAxes, Pointwise, Reduction, Strides};
 use smallvec::SmallVec;
 
 /// An index into [`Kernel::program`], standing for that instruction's result.
@@ -36,13 +36,15 @@ pub enum Family {
         /// One or more.
         axes: usize,
     },
-    /// The space is `[batch.., m, n, k]` with at least one batch axis. At each `[batch.., m, n]` the program runs with
-    /// [`Instruction::Product`] standing for the sum of `lhs * rhs` along `k`, accumulated in their arithmetic type.
+    /// The space is `[batch.., rows.., columns.., depth..]` with at least one batch axis. The program runs at each outer
+    /// point, and has one to four [`Instruction::Product`]s. Their right factors differ only in their offsets.
     Matmul {
-        /// Has stride 0 along `n`.
+        /// Has stride 0 along the columns.
         lhs: usize,
-        /// Has stride 0 along `m`.
+        /// The first product's right factor. Has stride 0 along the rows.
         rhs: usize,
+        /// Which axes are which.
+        axes: MatrixAxes,
     },
     /// The space is `[outer.., choices]`, and there is no program. Where `index - first` is one of the choices, copies
     /// that element of `table` to `out`. Elsewhere `out` is left alone.
@@ -106,8 +108,8 @@ pub enum Instruction {
     Map(Pointwise, SmallVec<[Register; 3]>),
     /// Combines a value of the same arithmetic type along the row.
     Reduce(Reduction, Register),
-    /// The matrix product's element.
-    Product,
+    /// The sum along the depth of the left factor times this operand, accumulated in their arithmetic type.
+    Product(usize),
 }
 
 /// Writes a value, which has the dtype of the operand's binding.
@@ -125,7 +127,7 @@ impl Instruction {
         match self {
             Self::Map(_, arguments) => arguments,
             Self::Reduce(_, argument) => std::slice::from_ref(argument),
-            Self::Load(_) | Self::Scalar(_) | Self::Product => &[],
+            Self::Load(_) | Self::Scalar(_) | Self::Product(_) => &[],
         }
     }
 }
@@ -136,7 +138,8 @@ impl Family {
         match self {
             Self::Map => 0,
             Self::Rows { axes } => axes,
-            Self::Matmul { .. } | Self::Gather(_) => 1,
+            Self::Matmul { axes, .. } => axes.depth,
+            Self::Gather(_) => 1,
             Self::ScatterAdd(_) => 2,
         }
     }
@@ -182,7 +185,7 @@ impl Kernel {
 
     /// The floating-point operations in the kernel's matrix products.
     pub fn flops(&self) -> usize {
-        if matches!(self.family, Family::Matmul { .. }) { 2 * self.work() } else { 0 }
+        2 * self.work() * self.right_factors().count()
     }
 
     /// A guess at the kernel's time, in multiply-adds. A point that is bound by memory takes as long as 64 of them.
@@ -204,6 +207,14 @@ impl Kernel {
         let bound = (0..self.operands.len()).filter(|&operand| self.operands[operand].binding.is_some());
         let in_place = self.stores.iter().map(|store| store.operand).filter(|&operand| loads(operand));
         bound.chain(in_place).map(bytes).sum()
+    }
+
+    /// The right factor of each product.
+    pub fn right_factors(&self) -> impl Iterator<Item = usize> + '_ {
+        self.program.iter().filter_map(|value| match value.instruction {
+            Instruction::Product(rhs) => Some(rhs),
+            _ => None,
+        })
     }
 
     /// The dtype of an operand's elements.

@@ -16,6 +16,7 @@ mod plan;
 mod pool;
 mod profile;
 mod report;
+mod siblings;
 mod slots;
 mod timeline;
 mod trace;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use singlet_ir::{Dims, Layout, Op, Strides};
+use singlet_ir::{Dims, Layout, MatrixAxes, Op, Strides};
 
 use crate::group::{Group, Kind, Member};
 use crate::trace::{Edge, Graph, ValueId};
@@ -47,9 +47,9 @@ pub fn lower(graph: &Graph, group: &Group, binding_bytes: usize, is_expendable: 
         lowering.lowered.kernel.family = Family::Rows { axes };
     }
     if !matches!(group.kind, Kind::Gather | Kind::ScatterAdd) {
-        for member in group.members.iter().rev().filter(|member| member.stored) {
-            let operand = lowering.overwritten(member, &is_expendable).unwrap_or_else(|| lowering.output(member));
-            lowering.lowered.kernel.stores.push(Store { operand, value: lowering.registers[&member.value] });
+        // The root comes first: an update still has to load its values, which no other store may then overwrite unawares.
+        for member in group.members.iter().filter(|member| member.stored) {
+            lowering.store(member, &is_expendable);
         }
     }
     simplify_space(&mut lowering.lowered.kernel);
@@ -75,14 +75,14 @@ impl Lowering<'_> {
                 Instruction::Map(function, (0..function.arity()).map(|i| self.argument(input(i))).collect())
             }
             Op::Reduce { reduction, .. } => Instruction::Reduce(reduction, self.argument(input(0))),
-            Op::SliceUpdate => {
-                let values = self.argument(input(1));
-                self.registers.insert(member.value, values);
-                return;
-            }
-            Op::Matmul => {
-                self.lowered.kernel.family = Family::Matmul { lhs: self.input(input(0)), rhs: self.input(input(1)) };
-                Instruction::Product
+            // Its values are computed as they are stored.
+            Op::SliceUpdate => return,
+            Op::Matmul(axes) => {
+                let (lhs, rhs) = (self.input(input(0)), self.input(input(1)));
+                if self.lowered.kernel.family == Family::Map {
+                    self.lowered.kernel.family = Family::Matmul { lhs, rhs, axes };
+                }
+                Instruction::Product(rhs)
             }
             Op::Gather | Op::ScatterAdd => {
                 let (table, index) = if op == Op::Gather { (input(0), input(1)) } else { (input(2), input(1)) };
@@ -97,6 +97,20 @@ impl Lowering<'_> {
         };
         let register = self.push(Value { dtype: entry.dtype, instruction });
         self.registers.insert(member.value, register);
+    }
+
+    fn store(&mut self, member: &Member, is_expendable: impl Fn(ValueId) -> bool) {
+        let entry = &self.graph[member.value];
+        if entry.op() != Some(Op::SliceUpdate) {
+            let operand = self.overwritten(member, is_expendable).unwrap_or_else(|| self.output(member));
+            return self.lowered.kernel.stores.push(Store { operand, value: self.registers[&member.value] });
+        }
+        let binding = self.bind(member.value, Bound { input: None, output: Some(member.value) });
+        for ([target, values], [at, read]) in entry.inputs().as_chunks().0.iter().zip(member.reads.as_chunks().0) {
+            let value = self.argument((values, read));
+            let operand = self.operand(Some(binding), at, target.offset, target.alignment);
+            self.lowered.kernel.stores.push(Store { operand, value });
+        }
     }
 
     fn argument(&mut self, (edge, layout): (&Edge, &Layout)) -> Register {
@@ -148,13 +162,13 @@ impl Lowering<'_> {
         let Lowered { kernel, buffers, offsets, .. } = &mut self.lowered;
         let entry = &self.graph[member.value];
         let is_shared_by_row = matches!(kernel.family, Family::Rows { .. }) && entry.len != member.at.len();
-        if is_shared_by_row || entry.op().is_some_and(Op::is_update) {
+        if is_shared_by_row {
             return None;
         }
         let input_of = |operand: &Operand| operand.binding.and_then(|binding| buffers[binding].input);
         let (index, binding) = kernel.operands.iter().enumerate().find_map(|(index, operand)| {
             let (binding, input) = (operand.binding?, input_of(operand)?);
-            let is_factor = matches!(kernel.family, Family::Matmul { lhs, rhs } if index == lhs || index == rhs);
+            let is_factor = matches!(kernel.family, Family::Matmul { lhs, rhs, .. } if index == lhs || index == rhs);
             let matches = (self.graph[input].dtype, self.graph[input].len) == (entry.dtype, entry.len)
                 && (offsets[index], &operand.strides) == (None, &member.at.strides)
                 && kernel.operands.iter().filter(|other| input_of(other) == Some(input)).count() == 1;
@@ -193,18 +207,24 @@ fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
 /// Merges the axes that every operand walks as one, so that most kernels see one or two whatever the tensors' rank.
 fn simplify_space(kernel: &mut Kernel) {
     let rank = kernel.shape.len();
-    let kept = match kernel.family {
-        Family::Matmul { .. } => 3,
-        family => family.inner_axes(),
+    let outer = kernel.outer_axes();
+    let axes = match kernel.family {
+        Family::Map => merged(kernel, 0..rank),
+        Family::Rows { .. } => {
+            let row = merged(kernel, outer..rank);
+            kernel.family = Family::Rows { axes: row.len() };
+            [merged(kernel, 0..outer), row].concat()
+        }
+        Family::Matmul { lhs, rhs, axes } => {
+            let sides = axes.ranges(rank).map(|side| merged(kernel, side));
+            let [_, rows, columns, depth] = sides.each_ref().map(Vec::len);
+            kernel.family = Family::Matmul { lhs, rhs, axes: MatrixAxes { rows, columns, depth } };
+            sides.concat()
+        }
+        Family::Gather(_) | Family::ScatterAdd(_) => {
+            [merged(kernel, 0..outer), (outer..rank).map(|axis| (kernel.shape[axis], Some(axis))).collect()].concat()
+        }
     };
-    let mut axes = merged(kernel, 0..rank - kept);
-    if let Family::Rows { .. } = kernel.family {
-        let row = merged(kernel, rank - kept..rank);
-        kernel.family = Family::Rows { axes: row.len() };
-        axes.extend(row);
-    } else {
-        axes.extend((rank - kept..rank).map(|axis| (kernel.shape[axis], Some(axis))));
-    }
     kernel.shape = axes.iter().map(|&(size, _)| size).collect::<Dims>();
     for operand in &mut kernel.operands {
         operand.strides =

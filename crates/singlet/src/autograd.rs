@@ -38,7 +38,8 @@ enum Edges {
     Released,
 }
 
-type Rule = dyn Fn(&Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync;
+/// Takes the result's gradient, the saved tensors, and what the result's earlier edges have left for the later ones.
+type Rule = dyn Fn(&Tensor, &[Tensor], &mut Vec<Tensor>) -> Result<Tensor> + Send + Sync;
 
 #[derive(Clone)]
 struct Edge {
@@ -104,21 +105,49 @@ impl Tensor {
     /// `rule` gets the result's gradient and the `saved` tensors, and must capture no others. What it returns is summed
     /// over any axes that `input` was broadcast along, and cast to `input`'s dtype.
     pub(crate) fn with_gradient<const N: usize>(
-        mut self,
+        self,
         input: &Tensor,
         saved: [&Tensor; N],
         rule: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Tensor {
-        let Some(record) = input.record.as_ref().filter(|_| IS_RECORDING.get() && self.dtype().is_float()) else {
+        if !self.tracks(input) {
             return self;
-        };
-        let edge = Edge {
-            input: record.clone(),
-            shape: input.shape().into(),
-            dtype: input.dtype(),
-            saved: saved.map(Tensor::detach).into(),
-            rule: Arc::new(move |gradient, saved| rule(gradient, saved.try_into().expect("N tensors were saved"))),
-        };
+        }
+        let saved = saved.map(Tensor::detach).into();
+        self.with_edge(
+            input,
+            saved,
+            Arc::new(move |g, saved, _| rule(g, saved.try_into().expect("N tensors were saved"))),
+        )
+    }
+
+    /// The same for an op whose gradients share their work: `rule` returns one for each of `inputs`. Those that are not
+    /// needed are dropped before anything computes them.
+    pub(crate) fn with_gradients(
+        self,
+        inputs: &[&Tensor],
+        saved: Vec<Tensor>,
+        rule: impl Fn(&Tensor, &[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Tensor {
+        let mut tracked = (0..inputs.len()).filter(|&index| self.tracks(inputs[index])).collect::<Vec<_>>().into_iter();
+        let Some(first) = tracked.next() else { return self };
+        let compute_all: Arc<Rule> = Arc::new(move |g, saved, all| {
+            *all = rule(g, saved)?;
+            Ok(all[first].clone())
+        });
+        let result = self.with_edge(inputs[first], saved.iter().map(Tensor::detach).collect(), compute_all);
+        tracked.fold(result, |result, index| {
+            result.with_edge(inputs[index], Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
+        })
+    }
+
+    fn tracks(&self, input: &Tensor) -> bool {
+        input.is_tracked() && IS_RECORDING.get() && self.dtype().is_float()
+    }
+
+    fn with_edge(mut self, input: &Tensor, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
+        let Some(record) = input.record.clone() else { return self };
+        let edge = Edge { input: record, shape: input.shape().into(), dtype: input.dtype(), saved, rule };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -177,9 +206,10 @@ impl Tensor {
                     _ => unreachable!("the other states were matched above"),
                 },
             };
+            let mut shared = Vec::new();
             for Edge { input, shape, dtype, saved, rule } in edges {
                 activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
-                let part = autocast(DType::F32, || rule(&gradient, &saved))?.sum_to(&shape).cast(dtype);
+                let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?.sum_to(&shape).cast(dtype);
                 let id = input.id;
                 match waiting.entry(id) {
                     Entry::Vacant(slot) => _ = slot.insert((input, part)),

@@ -44,18 +44,26 @@ fn key(seed: u64, draw: u64) -> u64 {
     scramble(scramble(seed).wrapping_add(draw))
 }
 
-/// Integers, uniform over all of i32.
-fn bits(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
-    Tensor::checked_len(op, shape)?;
+fn next_key() -> u64 {
     let (seed, draws) = STATE.get();
     STATE.set((seed, draws.wrapping_add(1)));
-    hashed_positions(key(seed, draws), shape, device)
+    key(seed, draws)
 }
 
-fn hashed_positions(key: u64, shape: &[usize], device: &Device) -> Result<Tensor> {
-    let positions = Tensor::arange(shape.iter().product(), device)?.reshape(shape)?;
+/// Each element's row-major position. They take no memory.
+pub fn positions(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
+    Ok(Tensor::arange(Tensor::checked_len(op, shape)?, device)?.reshaped(shape))
+}
+
+/// Integers, uniform over all of i32.
+fn hashed(key: u64, positions: &Tensor) -> Tensor {
     let [low, high] = [key as i32, (key >> 32) as i32].map(|word| positions.constant(word.into(), DType::I32));
-    Ok(Tensor::map(Pointwise::Random, &[&positions, &low, &high], DType::I32))
+    Tensor::map(Pointwise::Random, &[positions, &low, &high], DType::I32)
+}
+
+fn bits(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
+    let positions = positions(op, shape, device)?;
+    Ok(hashed(next_key(), &positions))
 }
 
 /// Multiples of 2^-24 in [0, 1). Every step is exact, so all devices agree.
@@ -70,7 +78,28 @@ fn unit(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
 /// Numbers in [0, 1) from a stream of their own, which leave the thread's random numbers alone.
 pub fn keyed([stream, draw]: [u64; 2], shape: &[usize], device: &Device) -> Result<Tensor> {
     // The complement keeps small streams apart from the seeds that people choose.
-    fractions(hashed_positions(key(!stream, draw), shape, device)?)
+    fractions(hashed(key(!stream, draw), &positions("uniform", shape, device)?))
+}
+
+/// One draw of dropout, whose mask can be made again, whole or in part.
+#[derive(Clone, Copy)]
+pub struct DropoutMask {
+    key: u64,
+    p: f64,
+}
+
+impl DropoutMask {
+    /// `None` if nothing is dropped.
+    pub fn draw(op: &'static str, p: f64) -> Result<Option<Self>> {
+        require(op, (0.0..=1.0).contains(&p), || format!("the probability {p} is not from 0 to 1"))?;
+        Ok((p > 0.0).then(|| Self { key: next_key(), p }))
+    }
+
+    /// Drops from `values`, which stand at these row-major `positions` of the whole.
+    pub fn apply(self, values: &Tensor, positions: &Tensor) -> Result<Tensor> {
+        let kept = fractions(hashed(self.key, positions))?.lt(1.0 - self.p)?;
+        kept.select(values.mul(if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 })?, 0.0)
+    }
 }
 
 fn require(op: &'static str, holds: bool, reason: impl FnOnce() -> String) -> Result<()> {
@@ -116,13 +145,7 @@ impl Tensor {
     /// Zeroes each element with probability `p`, and scales the others so that the mean stays the same.
     pub fn dropout(&self, p: f64) -> Result<Tensor> {
         self.require_float("dropout")?;
-        if !(0.0..=1.0).contains(&p) {
-            return Err(Tensor::refuse("dropout", &[self], format!("the probability {p} is not from 0 to 1")));
-        }
-        if p == 0.0 {
-            return Ok(self.clone());
-        }
-        let kept = Tensor::bernoulli(self.shape(), 1.0 - p, self.device())?;
-        kept.select(self.mul(if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 })?, 0.0)
+        let Some(mask) = DropoutMask::draw("dropout", p)? else { return Ok(self.clone()) };
+        mask.apply(self, &positions("dropout", self.shape(), self.device())?)
     }
 }

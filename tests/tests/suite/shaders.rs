@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use naga::back::hlsl::ShaderModel;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 use singlet::nn::{Linear, Module};
 use singlet::optim::{AdamW, Optimizer};
@@ -64,7 +65,8 @@ fn every_variant_translates_to_spirv_msl_and_hlsl() -> Result<()> {
         for other in choice.passed_over {
             let is_emitted =
                 sources.iter().any(|path| path.file_name().unwrap().to_string_lossy().starts_with(other.kernel));
-            assert!(is_emitted, "{} was not emitted", other.kernel);
+            // No software adapter has matrices of this size. A unit test of singlet-gpu translates it instead.
+            assert!(is_emitted || other.kernel == "matmul-cooperative-16", "{} was not emitted", other.kernel);
         }
     }
 
@@ -73,15 +75,18 @@ fn every_variant_translates_to_spirv_msl_and_hlsl() -> Result<()> {
         let text = std::fs::read_to_string(&path).unwrap();
         let mut module = naga::front::wgsl::parse_str(&text).unwrap();
         naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
-        let info = Validator::new(ValidationFlags::all(), Capabilities::FLOAT64).validate(&module).unwrap();
+        let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
 
-        let (hlsl, entry) = (naga::back::hlsl::Options::default(), Default::default());
-        let written =
-            naga::back::hlsl::Writer::new(&mut String::new(), &hlsl, &entry).write(&module, &info, None).map(drop);
-        written.unwrap_or_else(|error| panic!("{} as HLSL: {error}", path.display()));
+        // naga's HLSL has no cooperative matrices.
+        if !text.contains("enable wgpu_cooperative_matrix") {
+            let hlsl = naga::back::hlsl::Options { shader_model: ShaderModel::V6_0, ..Default::default() };
+            let (mut out, entry) = (String::new(), Default::default());
+            let written = naga::back::hlsl::Writer::new(&mut out, &hlsl, &entry).write(&module, &info, None).map(drop);
+            written.unwrap_or_else(|error| panic!("{} as HLSL: {error}", path.display()));
+        }
         // Metal has no f64.
-        if !text.starts_with("enable wgpu_f64") {
-            let msl = naga::back::msl::Options { lang_version: (2, 1), ..Default::default() };
+        if !text.contains("enable wgpu_f64") {
+            let msl = naga::back::msl::Options { lang_version: (2, 3), ..Default::default() };
             let written = naga::back::msl::write_string(&module, &info, &msl, &Default::default());
             written.unwrap_or_else(|error| panic!("{} as MSL: {error}", path.display()));
         }

@@ -1,7 +1,7 @@
 //! Every kernel variant, forced, against the CPU, writing into the middle of a field of guard values.
 
-use singlet::{DType, Device, Fallback, Result, Tensor};
-use singlet_tests::{assert_near, device, options, sample, skips_cpu};
+use singlet::{ConvOptions, DType, Device, Fallback, LstmState, LstmWeights, Result, Tensor};
+use singlet_tests::{assert_near, device, options, sample, skip, skips_cpu};
 
 const GUARD: f64 = -77.0;
 
@@ -10,7 +10,12 @@ fn variants(op: &str, family: &str) -> Vec<String> {
     let choice =
         device().kernels().unwrap().into_iter().find(|choice| (choice.op, choice.dtype) == (op, DType::F32)).unwrap();
     let picked = choice.kernel.unwrap();
-    let names = picked.split(" + ").chain(choice.passed_over.iter().map(|other| other.kernel));
+    let (unable, others): (Vec<_>, Vec<_>) = choice
+        .passed_over
+        .iter()
+        .partition(|other| ["it needs", "the device has no"].iter().any(|obstacle| other.reason.starts_with(obstacle)));
+    unable.iter().for_each(|other| skip(&format!("{}, since {}", other.kernel, other.reason)));
+    let names = picked.split(" + ").chain(others.iter().map(|other| other.kernel));
     names.filter(|name| name.starts_with(family)).map(String::from).collect()
 }
 
@@ -31,10 +36,13 @@ fn agree_with_cpu(op: &str, family: &str, at_least: usize, cases: impl Fn(&Devic
     let names = variants(op, family);
     assert!(names.len() >= at_least, "{names:?}");
     for name in names {
-        let forced = options().only_kernel(&name).fallback(Fallback::Deny).open().unwrap();
+        // Cooperative matrices take only the case in f16.
+        let policy = if name.contains("cooperative") { Fallback::Allow } else { Fallback::Deny };
+        let forced = options().only_kernel(&name).fallback(policy).open().unwrap();
         for (case, (got, want)) in run(&forced).iter().zip(&expected).enumerate() {
             assert_near(got, want, if got.dtype().is_half() { 1e-2 } else { 2e-5 }, &format!("{name}, case {case}"));
         }
+        assert!(forced.report().fallbacks.iter().all(|fallback| fallback.dtype != DType::F16), "{name}");
     }
 }
 
@@ -46,7 +54,15 @@ fn matmul_variants() {
             [(3, [19, 131]), (4, [19, 66])].map(|(seed, shape)| sample(&shape, seed, device).cast(DType::BF16));
         let with_epilogue =
             left.transpose(0, 1)?.linear(&right.transpose(0, 1)?, Some(&sample(&[66], 5, device)))?.relu()?;
-        Ok(vec![ragged, with_epilogue])
+        let aligned =
+            sample(&[72, 40], 6, device).cast(DType::F16).matmul(&sample(&[40, 68], 7, device).cast(DType::F16))?;
+        let windows =
+            sample(&[2, 3, 9, 8], 8, device).conv2d(&sample(&[5, 3, 3, 2], 9, device), None, ConvOptions::new())?;
+        let (input, hidden) = (sample(&[4 * 11, 3], 10, device), sample(&[4 * 11, 11], 11, device));
+        let state = LstmState { hidden: sample(&[7, 11], 12, device), cell: sample(&[7, 11], 13, device) };
+        let weights = LstmWeights { input, hidden, input_bias: None, hidden_bias: None };
+        let four_products = sample(&[7, 3], 14, device).lstm_cell(&weights, Some(&state))?.hidden;
+        Ok(vec![ragged, with_epilogue, aligned, windows, four_products])
     });
 }
 

@@ -5,7 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use singlet::DeviceOptions;
-use singlet_diagnostics::bench::{self, Layout, Measurement, Mode, PROBLEMS, Problem, Request};
+use singlet_diagnostics::bench::{self, Layout, Measurement, Mode, PROBLEMS, Problem, Request, Roofline};
 
 use crate::options::{self, Precision, positive};
 use crate::terminal::{self, print_field};
@@ -33,6 +33,9 @@ pub struct Flags {
     /// How long to measure
     #[arg(long, default_value_t = 5.0)]
     seconds: f64,
+    /// Also measure the adapter's arithmetic and memory, and give each kernel family's share of that limit
+    #[arg(long)]
+    roofline: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -63,7 +66,7 @@ fn problem() -> impl TypedValueParser<Value = &'static Problem> {
 }
 
 pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
-    let Flags { problem, batch_size, problem_size, precision, seconds, .. } = flags;
+    let Flags { problem, batch_size, problem_size, precision, seconds, roofline, .. } = flags;
     let mode = flags.mode.map(|mode| match mode {
         ModeName::Training => Mode::Training,
         ModeName::Inference => Mode::Inference,
@@ -74,7 +77,7 @@ pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
     };
     let device = options::open(options.clone())?;
     // No spinner: its thread would take time from the work.
-    let request = Request { problem, mode, batch_size, problem_size, layout, seconds };
+    let request = Request { problem, mode, batch_size, problem_size, layout, seconds, roofline };
     let measurement = bench::run(&request, &device, options)?;
     if layout == Layout::Nhwc && !measurement.has_images {
         terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
@@ -107,5 +110,14 @@ fn print(measured: &Measurement) -> Result<()> {
         milliseconds(measured.host_seconds_per_step)
     );
     print_field("each step", counts)?;
+    if let Some(Roofline { ceilings, families }) = &measured.roofline {
+        let (flops, bytes) = (ceilings.flops_per_second / 1e9, ceilings.bytes_per_second / 1e9);
+        let bare = milliseconds(ceilings.bare_host_seconds);
+        print_field("limits", format_args!("{flops:.1} GFLOP/s, {bytes:.1} GB/s, {bare} on the host"))?;
+        for (family, time) in families {
+            let share = 100.0 * time.seconds_at_limit / time.seconds;
+            print_field(family, format_args!("{}, {share:.0}% of the limit", milliseconds(time.seconds)))?;
+        }
+    }
     terminal::print(&measured.report)
 }

@@ -163,10 +163,10 @@ fn long_sums_stay_accurate() {
 
 /// The factors are operands 0 and 1, and the product is value 0.
 fn product(shape: [usize; 4], dtype: DType, lhs: &[isize], rhs: &[isize]) -> Case {
-    let mut case = Case::new(Family::Matmul { lhs: 0, rhs: 1 }, &shape);
+    let mut case = Case::new(Family::Matmul { lhs: 0, rhs: 1, axes: singlet_ir::MatrixAxes::PLAIN }, &shape);
     case.operand(dtype, lhs);
     case.operand(dtype, rhs);
-    case.value(dtype, Instruction::Product);
+    case.value(dtype, Instruction::Product(1));
     case
 }
 

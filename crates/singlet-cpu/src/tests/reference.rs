@@ -174,10 +174,10 @@ impl Case {
                     let combine = |a, b| apply(reduction.combiner(), Arithmetic::of(*dtype), &[a, b]);
                     vec![values[value].iter().copied().reduce(combine).unwrap(); row.len()]
                 }
-                (Instruction::Product, Family::Matmul { lhs, rhs }) => {
+                (&Instruction::Product(rhs), Family::Matmul { lhs, .. }) => {
                     vec![row.clone().map(|point| self.read(lhs, point) * self.read(rhs, point)).sum(); row.len()]
                 }
-                (Instruction::Product, _) => unreachable!(),
+                (Instruction::Product(_), _) => unreachable!(),
             };
             values.push(exact.into_iter().map(|value| round(value, *dtype)).collect());
         }

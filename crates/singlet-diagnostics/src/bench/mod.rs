@@ -4,12 +4,15 @@ mod method;
 mod networks;
 mod ops;
 mod problems;
+mod roofline;
 mod workload;
 
 use serde::Serialize;
 use singlet::{Device, DeviceOptions, Report, Tensor};
+use singlet_gpu::Ceilings;
 
 pub use self::problems::{PROBLEMS, Problem};
+pub use self::roofline::{FamilyTime, Roofline};
 use self::workload::{Setting, Workload};
 use crate::{Error, Result};
 
@@ -48,6 +51,8 @@ pub struct Request {
     pub layout: Layout,
     /// How long to measure.
     pub seconds: f64,
+    /// Whether to measure the adapter's limits too, and time each kernel against them.
+    pub roofline: bool,
 }
 
 /// The times and counts of one problem on one device.
@@ -92,6 +97,9 @@ pub struct Measurement {
     pub host_seconds_per_step: f64,
     /// Shaders compiled while steps were timed.
     pub pipelines_after_warmup: u64,
+    /// If it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roofline: Option<Roofline>,
     /// The device's counts for the whole run.
     pub report: Report,
 }
@@ -153,6 +161,9 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     if batch_size == 0 || request.problem_size == Some(0) {
         return Err(Error::Request("a batch and an epoch need at least one sample".into()));
     }
+    if request.roofline && device.is_cpu() {
+        return Err(Error::Request("the roofline is that of a wgpu adapter, and the device is the CPU".into()));
+    }
     let steps_per_sample = request.problem_size.map_or(1, |size| size.div_ceil(batch_size));
 
     let setting = Setting { device, mode, batch_size, layout };
@@ -163,9 +174,19 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     let before = device.report();
     let times = method::sample(seconds, || (0..steps_per_sample).try_for_each(|_| runner.step()))?;
     let report = device.report();
+    let (steps, median) = (times.len() * steps_per_sample, method::median(&times));
+    let per_step = |count: fn(&Report) -> u64| (count(&report) - count(&before)).div_ceil(steps as u64);
+    let roofline = match device.adapter().filter(|_| request.roofline) {
+        Some(adapter) => {
+            let (step, kernels) = device.time_kernels(|| runner.step())?;
+            step?;
+            let dispatches = per_step(|report| report.dispatches) as usize;
+            Some(Roofline::new(Ceilings::measure(adapter.index, dispatches)?, &kernels))
+        }
+        None => None,
+    };
     runner.check()?;
 
-    let (steps, median) = (times.len() * steps_per_sample, method::median(&times));
     let median_step_s = median / steps_per_sample as f64;
     let naive = match problem.naive_kernel.filter(|_| !device.is_cpu()) {
         Some(kernel) => {
@@ -176,7 +197,6 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
         }
         None => None,
     };
-    let per_step = |count: fn(&Report) -> u64| (count(&report) - count(&before)).div_ceil(steps as u64);
     let host_seconds = times.iter().sum::<f64>() - (report.wait_seconds - before.wait_seconds);
     Ok(Measurement {
         peer: concat!("singlet ", env!("CARGO_PKG_VERSION")),
@@ -200,6 +220,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
         bytes_per_step: per_step(|report| report.bytes_moved),
         host_seconds_per_step: host_seconds.max(0.0) / steps as f64,
         pipelines_after_warmup: report.pipelines - before.pipelines,
+        roofline,
         report,
     })
 }

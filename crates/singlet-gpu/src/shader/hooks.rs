@@ -3,67 +3,94 @@
 use std::ops::Range;
 
 use singlet_ir::Arithmetic;
+use singlet_plan::{Binding, Operand};
 
 use super::Writer;
 use super::template::fill;
 use super::uniforms::Source;
 
+/// Below 2 to this power, a quotient is exactly a product with a rounded-up inverse, shifted, and fits in 32 bits.
+const SMALL_BITS: u32 = 15;
+
 impl Writer<'_> {
     /// Declares each binding `n` with its `load_n` and `store_n`.
     ///
     /// If the template has one invocation store points `2j` and `2j + 1` of `pair_axis` in turn, half-precision outputs
-    /// that line up with that are written as whole words. Returns whether any is.
-    pub(super) fn declare_bindings(&mut self, pair_axis: Option<usize>) -> bool {
+    /// that line up with that are written as whole words. Returns whether any is. The read-only bindings in `quads` get
+    /// a `load_quad_n` too.
+    pub(super) fn declare_bindings(&mut self, pair_axis: Option<usize>, quads: &[usize]) -> bool {
         let mut any_paired = false;
         for (n, binding) in self.kernel.bindings.iter().enumerate() {
-            let is_half = binding.dtype.is_half();
-            let is_paired =
-                is_half && binding.writable && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
-            let is_atomic = is_half && binding.writable && !is_paired;
+            let is_paired = binding.dtype.is_half() && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
             any_paired |= is_paired;
-
-            let number = Arithmetic::of(binding.dtype).dtype().name();
-            let element = if is_atomic {
-                "atomic<u32>"
-            } else if is_half {
-                "u32"
+            if binding.dtype.is_half() {
+                self.declare_half_binding(n, is_paired, quads.contains(&n));
             } else {
-                number
-            };
-            let access = if binding.writable { "read_write" } else { "read" };
-            self.hooks
-                .push(format!("@group(0) @binding({}) var<storage, {access}> buffer_{n}: array<{element}>;", n + 1));
-            if is_half {
-                let word = if is_atomic {
-                    format!("atomicLoad(&buffer_{n}[at >> 1u])")
-                } else {
-                    format!("buffer_{n}[at >> 1u]")
-                };
-                let pieces = [("N", &*n.to_string()), ("DTYPE", binding.dtype.name()), ("WORD", &word)];
-                self.hooks.push(fill(singlet_shaders::LOAD_HALF, &pieces));
-                let store = if is_paired { singlet_shaders::STORE_PAIR } else { singlet_shaders::STORE_HALF };
-                self.hooks.extend(binding.writable.then(|| fill(store, &pieces)));
-            } else {
-                self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return buffer_{n}[at];")]);
-                if binding.writable {
-                    self.function(
-                        format!("store_{n}(at: u32, value: {number})"),
-                        &[format!("buffer_{n}[at] = value;")],
-                    );
-                }
+                self.declare_whole_binding(n, quads.contains(&n));
             }
         }
         any_paired
     }
 
-    fn lines_up_in_pairs(&self, binding: usize, pair_axis: usize) -> bool {
-        let mut operands = self.kernel.operands.iter().filter(|operand| operand.binding == Some(binding));
-        self.kernel.shape[pair_axis].is_multiple_of(2)
-            && operands.all(|operand| {
-                let mut strides = operand.strides.iter().enumerate();
-                operand.alignment >= 2
-                    && strides.all(|(axis, stride)| if axis == pair_axis { *stride == 1 } else { stride % 2 == 0 })
-            })
+    fn declare_buffer(&mut self, n: usize, element: &str) {
+        let access = if self.kernel.bindings[n].writable { "read_write" } else { "read" };
+        self.hooks.push(format!("@group(0) @binding({}) var<storage, {access}> buffer_{n}: array<{element}>;", n + 1));
+    }
+
+    fn declare_whole_binding(&mut self, n: usize, has_quads: bool) {
+        let Binding { dtype, writable } = self.kernel.bindings[n];
+        let number = Arithmetic::of(dtype).dtype().name();
+        self.declare_buffer(n, &if has_quads { format!("vec4<{number}>") } else { number.into() });
+        let place = if has_quads { "[at >> 2u][at & 3u]" } else { "[at]" };
+        self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return buffer_{n}{place};")]);
+        if writable {
+            self.function(format!("store_{n}(at: u32, value: {number})"), &[format!("buffer_{n}[at] = value;")]);
+        }
+        let pieces = [("N", &*n.to_string()), ("NUMBER", number), ("UNPACKED", "packed")];
+        self.hooks.extend(has_quads.then(|| fill(singlet_shaders::LOAD_QUAD, &pieces)));
+    }
+
+    fn declare_half_binding(&mut self, n: usize, is_paired: bool, has_quads: bool) {
+        let Binding { dtype, writable } = self.kernel.bindings[n];
+        let (element, word) = match (writable && !is_paired, has_quads) {
+            (true, _) => ("atomic<u32>", format!("atomicLoad(&buffer_{n}[at >> 1u])")),
+            (false, true) => ("vec2u", format!("buffer_{n}[at >> 2u][(at >> 1u) & 1u]")),
+            (false, false) => ("u32", format!("buffer_{n}[at >> 1u]")),
+        };
+        self.declare_buffer(n, element);
+        let halves = ["x & 0xffffu", "x >> 16u", "y & 0xffffu", "y >> 16u"];
+        let unpacked = format!("vec4({})", halves.map(|half| format!("from_{dtype}_bits(packed.{half})")).join(", "));
+        let pieces = [
+            ("N", &*n.to_string()),
+            ("DTYPE", dtype.name()),
+            ("WORD", &word),
+            ("NUMBER", "f32"),
+            ("UNPACKED", &unpacked),
+        ];
+        let store = if is_paired { singlet_shaders::STORE_PAIR } else { singlet_shaders::STORE_HALF };
+        let templates = [
+            Some(singlet_shaders::LOAD_HALF),
+            writable.then_some(store),
+            has_quads.then_some(singlet_shaders::LOAD_QUAD),
+        ];
+        self.hooks.extend(templates.into_iter().flatten().map(|template| fill(template, &pieces)));
+    }
+
+    /// Whether the binding has one store, which writes whole words along `axis`.
+    fn lines_up_in_pairs(&self, binding: usize, axis: usize) -> bool {
+        let mut stores =
+            self.kernel.stores.iter().filter(|store| self.kernel.operands[store.operand].binding == Some(binding));
+        stores.next().is_some_and(|store| self.lines_up(store.operand, axis, 2)) && stores.next().is_none()
+    }
+
+    /// Whether an operand's elements along `axis` come in aligned, contiguous runs of `count`.
+    pub(super) fn lines_up(&self, operand: usize, axis: usize, count: usize) -> bool {
+        let Operand { strides, alignment, .. } = &self.kernel.operands[operand];
+        let fits =
+            |(other, &stride): (usize, &isize)| if other == axis { stride == 1 } else { stride % count as isize == 0 };
+        self.kernel.shape[axis].is_multiple_of(count)
+            && usize::from(*alignment) >= count
+            && strides.iter().enumerate().all(fits)
     }
 
     /// Declares `locate(index)`, which sets `base_n` to each operand's address at that row-major index of `axes`.
@@ -92,7 +119,7 @@ impl Writer<'_> {
         body.push(format!("let along_{} = {rest};", axes.start));
 
         let names: Vec<_> = axes.map(|axis| (axis, format!("along_{axis}"))).collect();
-        let coordinates: Vec<_> = names.iter().map(|(axis, name)| (*axis, name.as_str())).collect();
+        let coordinates: Vec<_> = names.iter().map(|(axis, name)| Coordinate::of(*axis, name)).collect();
         let mut variables = Vec::new();
         for n in 0..self.kernel.operands.len() {
             variables.push(format!("var<private> {target}_{n}: u32;"));
@@ -108,14 +135,39 @@ impl Writer<'_> {
         format!("{}_{operand}{}", point.origin, self.steps(operand, point.coordinates))
     }
 
-    /// A negative stride wraps, and so still lands on the right address.
-    fn steps(&mut self, operand: usize, coordinates: &[(usize, &str)]) -> String {
-        let step = |&(axis, coordinate): &(usize, &str)| match self.kernel.operands[operand].strides[axis] {
-            0 => String::new(),
-            1 => format!(" + {coordinate}"),
-            stride => format!(" + {coordinate} * {}", self.fixed(format!("stride_{operand}_{axis}"), stride as usize)),
-        };
-        coordinates.iter().map(step).collect()
+    /// How far the coordinates take an operand, as terms that each begin with a plus.
+    pub(super) fn steps(&mut self, operand: usize, coordinates: &[Coordinate<'_>]) -> String {
+        let mut terms = String::new();
+        for Coordinate { axes, index } in coordinates {
+            let runs = self.kernel.layout_of(operand, 0).along(axes.clone()).runs();
+            let mut rest = index.to_string();
+            for (run, &(size, stride)) in runs.iter().enumerate().rev() {
+                let name = format!("{operand}_{}", axes.start + run);
+                let mut along = rest.clone();
+                if run > 0 {
+                    let span = self.fixed(format!("span_{name}"), size);
+                    rest = self.quotient(&rest, &name, size, axes.clone());
+                    along = format!("({along} - {rest} * {span})");
+                }
+                // A negative stride wraps, and so still lands on the right address.
+                terms += &match stride {
+                    0 => String::new(),
+                    1 => format!(" + {along}"),
+                    _ => format!(" + {along} * {}", self.fixed(format!("stride_{name}"), stride as usize)),
+                };
+            }
+        }
+        terms
+    }
+
+    /// `dividend / p.span_{name}`. Along inner axes that is in a loop, and the dividend small enough to multiply instead.
+    fn quotient(&mut self, dividend: &str, name: &str, divisor: usize, axes: Range<usize>) -> String {
+        if axes.start < self.kernel.outer_axes() || self.kernel.inner_len() > 1 << SMALL_BITS {
+            return format!("({dividend} / p.span_{name})");
+        }
+        let shift = SMALL_BITS + divisor.next_power_of_two().ilog2();
+        let inverse = self.fixed(format!("inverse_{name}"), (1_usize << shift).div_ceil(divisor));
+        format!("(({dividend} * {inverse}) >> {})", self.fixed(format!("shift_{name}"), shift as usize))
     }
 
     /// The name of the hook that does `verb`, "load" or "store", for an operand.
@@ -130,13 +182,26 @@ impl Writer<'_> {
 pub struct Point<'a> {
     /// The prefix of the variables that a locator has set.
     pub origin: &'a str,
-    /// The axes that it left out, each with the variable that holds its coordinate.
-    pub coordinates: &'a [(usize, &'a str)],
+    /// Where it is along the axes that the locator left out.
+    pub coordinates: &'a [Coordinate<'a>],
+}
+
+/// A variable that counts along one axis, or along several in row-major order.
+#[derive(Clone)]
+pub struct Coordinate<'a> {
+    pub axes: Range<usize>,
+    pub index: &'a str,
 }
 
 impl<'a> Point<'a> {
     /// A point relative to what `locate` has set.
-    pub fn at(coordinates: &'a [(usize, &'a str)]) -> Self {
+    pub fn at(coordinates: &'a [Coordinate<'a>]) -> Self {
         Self { origin: "base", coordinates }
+    }
+}
+
+impl<'a> Coordinate<'a> {
+    pub fn of(axis: usize, index: &'a str) -> Self {
+        Self { axes: axis..axis + 1, index }
     }
 }

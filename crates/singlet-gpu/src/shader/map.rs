@@ -2,15 +2,15 @@
 
 use singlet_plan::{Family, Indexed};
 
-use super::hooks::Point;
+use super::hooks::{Coordinate, Point};
 use super::template::fill;
 use super::{Shader, Writer};
 
 /// `run` is how many points one invocation takes.
 pub fn map(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
     let last = writer.kernel.outer_axes() - 1;
-    let is_paired = writer.declare_bindings(Some(last));
-    let body = writer.whole_program(Point::at(&[(last, "i")]));
+    let is_paired = writer.declare_bindings(Some(last), &[]);
+    let body = writer.whole_program(Point::at(&[Coordinate::of(last, "i")]));
     writer.function("compute(i: u32)", &body);
     walk(writer, threads, run, if is_paired { 2 } else { 1 })
 }
@@ -18,18 +18,18 @@ pub fn map(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
 pub fn indexed(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
     let kernel = writer.kernel;
     let (last, choices) = (kernel.outer_axes() - 1, kernel.shape.len() - 1);
-    let mut coordinates = vec![(last, "i"), (choices, "choice")];
+    let mut coordinates = vec![Coordinate::of(last, "i"), Coordinate::of(choices, "choice")];
     let (template, Indexed { table, index, out, first }) = match kernel.family {
         Family::Gather(operands) => (singlet_shaders::GATHER, operands),
         Family::ScatterAdd(operands) => {
             writer.fixed("entries", kernel.shape[last + 1]);
-            coordinates.push((last + 1, "entry"));
+            coordinates.push(Coordinate::of(last + 1, "entry"));
             (singlet_shaders::SCATTER_ADD, operands)
         }
         _ => unreachable!("the registry matches variants to families"),
     };
     writer.fixed("choices", kernel.shape[choices]);
-    writer.declare_bindings(None);
+    writer.declare_bindings(None, &[]);
     let [table_at, index_at, out_at] =
         [table, index, out].map(|operand| writer.address(operand, Point::at(&coordinates)));
     let pieces = [

@@ -1,97 +1,223 @@
-//! Matrix products. Every template reads through `lhs(row, k)` and `rhs(k, column)` and hands each result to
-//! `finish(row, column, product)`, so each serves every dtype, transposition and epilogue.
+//! Matrix products. Every template reads and writes through the hooks that `tile.wgsl` describes, so each serves every
+//! dtype, transposition, convolution and epilogue.
 
-use singlet_ir::Arithmetic;
+use std::ops::Range;
+
+use singlet_ir::{Arithmetic, DType};
 use singlet_plan::{Family, Kernel};
 
-use super::hooks::Point;
+use super::hooks::{Coordinate, Point};
+use super::template::fill;
 use super::{Needs, Shader, Writer};
+use crate::capabilities::Capabilities;
+
+/// The side of a cooperative tile, and the depth of its slabs.
+const COOPERATIVE_TILE: usize = 64;
+const COOPERATIVE_DEPTH: usize = 32;
+/// The invocations that a software adapter runs as one SIMD register, at the most.
+const SIMD_LANES: usize = 8;
 
 /// A template and its parameters, which the WGSL explains.
 #[derive(Clone, Copy)]
 pub enum Matmul {
     Naive { side: usize },
-    Register { rows: usize, columns: usize, lanes: usize },
-    Workgroup { side: usize, span: usize, depth: usize },
+    Register { rows: usize, columns: usize, steps: usize, shares: bool },
+    Workgroup { side: usize, span: usize },
     Thin { rows: usize, columns: usize, slices: usize },
+    Cooperative { size: usize },
 }
 
-fn factors(kernel: &Kernel) -> (usize, usize, Arithmetic) {
-    let Family::Matmul { lhs, rhs } = kernel.family else { unreachable!("the registry matches variants to families") };
-    (lhs, rhs, Arithmetic::of(kernel.dtype_of(lhs)))
+/// A matmul kernel as the templates see it.
+pub struct Product {
+    lhs: usize,
+    /// The axes of the batch, the rows, the columns and the depth.
+    sides: [Range<usize>; 4],
+    /// The number of products, rounded up so that they divide a tile.
+    parts: usize,
+    pub dtype: DType,
+    pub batches: usize,
+    pub rows: usize,
+    /// Of all the parts together.
+    pub columns: usize,
+    pub depth: usize,
+}
+
+impl Product {
+    pub fn of(kernel: &Kernel) -> Self {
+        let Family::Matmul { lhs, axes, .. } = kernel.family else {
+            unreachable!("the registry matches variants to families")
+        };
+        let [batches, rows, columns, depth] = axes.sizes(&kernel.shape);
+        let (sides, parts) = (axes.ranges(kernel.shape.len()), kernel.right_factors().count().next_power_of_two());
+        Self { lhs, sides, parts, dtype: kernel.dtype_of(lhs), batches, rows, columns: columns * parts, depth }
+    }
+
+    fn number(&self) -> Arithmetic {
+        Arithmetic::of(self.dtype)
+    }
 }
 
 impl Matmul {
-    pub fn needs(self, kernel: &Kernel) -> Needs {
-        let (invocations, shared_numbers) = match self {
-            Self::Naive { side } => (side * side, 0),
-            Self::Register { lanes, .. } => (lanes, 0),
-            Self::Workgroup { side, span, depth } => (side * side, 2 * depth * (side * span + 4)),
-            Self::Thin { rows, columns, slices } => (columns * slices, rows * columns * slices),
+    pub fn needs(self, kernel: &Kernel, capabilities: &Capabilities) -> Needs {
+        let product = Product::of(kernel);
+        let number = product.number().dtype().bytes();
+        let (invocations, workgroup_bytes, iterations) = match self {
+            Self::Naive { side } => (side * side, 0, product.depth),
+            Self::Register { steps, .. } => (SIMD_LANES, 0, product.depth / steps),
+            Self::Workgroup { side, .. } => (side * side, 16 * side * side * number, product.depth),
+            Self::Thin { rows, columns, slices } => (columns * slices, rows * columns * slices * number, product.depth),
+            Self::Cooperative { size } => {
+                let (threads, slab) = (4 * capabilities.subgroup_sizes[1], COOPERATIVE_TILE * COOPERATIVE_DEPTH);
+                let each_turn = slab / threads + COOPERATIVE_DEPTH / size + 1;
+                (threads, 4 * slab + COOPERATIVE_TILE.pow(2) * 4, product.depth.div_ceil(COOPERATIVE_DEPTH) * each_turn)
+            }
         };
-        Needs {
-            invocations,
-            workgroup_bytes: shared_numbers * factors(kernel).2.dtype().bytes(),
-            iterations: kernel.inner_len(),
-        }
+        Needs { invocations, workgroup_bytes, iterations }
     }
 
     pub fn write(self, mut writer: Writer<'_>) -> Shader {
-        let (template, constants, tile, owns_pairs): (_, &[_], _, _) = match self {
-            Self::Naive { side } => (singlet_shaders::MATMUL_NAIVE, &[("SIDE", side)], [side, side], false),
-            Self::Register { rows, columns, lanes } => (
-                singlet_shaders::MATMUL_REGISTER,
-                &[("ROWS", rows), ("COLUMNS", columns), ("LANES", lanes)],
-                [rows, columns * lanes],
-                columns % 2 == 0,
-            ),
-            Self::Workgroup { side, span, depth } => (
-                singlet_shaders::MATMUL_WORKGROUP,
-                &[("SIDE", side), ("SPAN", span), ("DEPTH", depth), ("FETCHES", span * depth / side)],
-                [side * span; 2],
-                true,
-            ),
+        let product = Product::of(writer.kernel);
+        let [narrowest, widest] = writer.capabilities.subgroup_sizes;
+        let (template, constants, tile): (String, Vec<_>, _) = match self {
+            Self::Naive { side } => {
+                (singlet_shaders::MATMUL_NAIVE.into(), vec![("SIDE", side)], [side, side * product.parts])
+            }
+            Self::Register { rows, columns, steps, shares } => {
+                let (columns, lanes) =
+                    (columns.max(product.parts), if shares { SIMD_LANES.min(narrowest) } else { SIMD_LANES });
+                let (sharers, left) =
+                    if shares { (lanes, "subgroupBroadcast(fetched[k], sharer)") } else { (1, "fetched[k]") };
+                let tile = [("ROWS", rows), ("COLUMNS", columns), ("RESULTS", rows * columns), ("LANES", lanes)];
+                let turn = [("STEPS", steps), ("SHARERS", sharers), ("FETCHES", rows / sharers)];
+                (
+                    fill(singlet_shaders::MATMUL_REGISTER, &[("FETCHED_BY_SHARER", left)]),
+                    [&tile[..], &turn].concat(),
+                    [rows, columns * lanes],
+                )
+            }
+            Self::Workgroup { side, span } => {
+                // A slab has one quad for each invocation.
+                let blocks = side / span;
+                let constants = vec![
+                    ("SIDE", side),
+                    ("SPAN", span),
+                    ("RESULTS", span * span),
+                    ("BLOCKS", blocks),
+                    ("DEPTH", 4 * blocks),
+                ];
+                (singlet_shaders::MATMUL_WORKGROUP.into(), constants, [side * span; 2])
+            }
             Self::Thin { rows, columns, slices } => (
-                singlet_shaders::MATMUL_THIN,
-                &[("ROWS", rows), ("COLUMNS", columns), ("SLICES", slices)],
+                singlet_shaders::MATMUL_THIN.into(),
+                vec![("ROWS", rows), ("COLUMNS", columns), ("SLICES", slices)],
                 [rows, columns],
-                false,
             ),
+            Self::Cooperative { size } => {
+                let span = COOPERATIVE_TILE / 2 / size;
+                let constants = vec![
+                    ("SIZE", size),
+                    ("SPAN", span),
+                    ("DEPTH", COOPERATIVE_DEPTH),
+                    ("THREADS", 4 * widest),
+                    ("RESULTS", 4),
+                ];
+                (
+                    fill(singlet_shaders::MATMUL_COOPERATIVE, &[("MATRIX", &format!("coop_mat{size}x{size}"))]),
+                    constants,
+                    [COOPERATIVE_TILE; 2],
+                )
+            }
         };
-        writer.constants.extend_from_slice(constants);
-        let workgroups = declare_hooks(&mut writer, tile, owns_pairs);
-        writer.finish(template, workgroups)
+        writer.constants.extend(constants);
+        self.declare_hooks(&mut writer, &product);
+
+        let [row_tiles, column_tiles] = [product.rows.div_ceil(tile[0]), product.columns.div_ceil(tile[1])];
+        let sizes = [("m", product.rows), ("n", product.columns), ("k", product.depth), ("batches", product.batches)];
+        for (name, value) in sizes.into_iter().chain([("row_tiles", row_tiles), ("column_tiles", column_tiles)]) {
+            writer.fixed(name, value);
+        }
+        writer.finish(&template, product.batches * row_tiles * column_tiles)
+    }
+
+    /// How many neighbouring columns one invocation finishes in turn.
+    fn run_of_columns(self) -> usize {
+        match self {
+            Self::Naive { .. } | Self::Thin { .. } => 1,
+            Self::Register { columns, .. } => columns,
+            Self::Workgroup { .. } | Self::Cooperative { .. } => 4,
+        }
+    }
+
+    fn declare_hooks(self, writer: &mut Writer<'_>, product: &Product) {
+        let kernel = writer.kernel;
+        let [batch, rows, columns, depth] = product.sides.clone();
+        let [row, column, k] =
+            [(rows, "row"), (columns, "column"), (depth, "k")].map(|(axes, index)| Coordinate { axes, index });
+        writer.constant("PARTS", product.parts);
+        writer.hooks.push(format!("alias Number = {};", product.number()));
+        let multiply_add =
+            if product.number() == Arithmetic::F32 { "return fma(a, b, c);" } else { "return a * b + c;" };
+        writer.function("multiply_add(a: Number, b: Number, c: Number) -> Number", &[multiply_add.into()]);
+
+        let mut quads = Vec::new();
+        let (left, right) = ([product.lhs], kernel.right_factors().collect::<Vec<_>>());
+        for (name, operands, line) in [("lhs", &left[..], &row), ("rhs", &right[..], &column)] {
+            let along_k = declare_factor(writer, name, operands, line, &k);
+            if matches!(self, Self::Workgroup { .. }) {
+                quads.extend(declare_quad(writer, name, operands, if along_k { &k } else { line }));
+            }
+        }
+        let owns_pairs = self.run_of_columns() >= 2 * product.parts;
+        writer.declare_bindings(owns_pairs.then_some(column.axes.end - 1), &quads);
+        writer.declare_locate(batch);
+        let mut epilogue = vec!["let column = first / PARTS;".to_owned()];
+        epilogue.extend(writer.whole_program(Point::at(&[row, column])));
+        writer.function("finish(row: u32, first: u32, products: Products)", &epilogue);
     }
 }
 
-/// Declares what all the templates rely on, and returns the number of tiles.
-fn declare_hooks(writer: &mut Writer<'_>, [tile_rows, tile_columns]: [usize; 2], owns_pairs: bool) -> usize {
-    let kernel = writer.kernel;
-    let (lhs, rhs, number) = factors(kernel);
-    let [m, n, k] = [3, 2, 1].map(|from_end| kernel.shape.len() - from_end);
-    writer.declare_bindings(owns_pairs.then_some(n));
-    writer.declare_locate(0..m);
-    writer.hooks.push(format!("alias Number = {number};"));
-    let multiply_add = if number == Arithmetic::F32 { "return fma(a, b, c);" } else { "return a * b + c;" };
-    writer.function("multiply_add(a: Number, b: Number, c: Number) -> Number", &[multiply_add.into()]);
+/// Declares `{name}`, `{name}_line` and `{name}_depth` for a factor that has one operand for each part. Returns whether
+/// neighbouring invocations should take neighbours along k.
+fn declare_factor(
+    writer: &mut Writer<'_>,
+    name: &str,
+    operands: &[usize],
+    line: &Coordinate<'_>,
+    k: &Coordinate<'_>,
+) -> bool {
+    let operand = operands[0];
+    let (size, parts) = if name == "lhs" { ("p.m", "1u") } else { ("p.n", "PARTS") };
+    let base = operands.iter().enumerate().skip(1).fold(format!("base_{operand}"), |others, (part, operand)| {
+        format!("select({others}, base_{operand}, line % PARTS == {part}u)")
+    });
+    let [along_line, along_k] = [line, k].map(|coordinate| writer.steps(operand, std::slice::from_ref(coordinate)));
+    let clamped = format!("let {} = min(line, {size} - 1u) / {parts};", line.index);
+    writer.function(format!("{name}_line(line: u32) -> u32"), &[clamped, format!("return {base}{along_line};")]);
+    writer.function(
+        format!("{name}_depth(depth: u32) -> u32"),
+        &["let k = min(depth, p.k - 1u);".into(), format!("return 0u{along_k};")],
+    );
+    writer.function(format!("{name}(at: u32) -> Number"), &[format!("return {}(at);", writer.hook("load", operand))]);
 
-    for (signature, flag, operand, coordinates) in [
-        ("lhs(row: u32, k: u32)", "LHS_ALONG_K", lhs, [(m, "row"), (k, "k")]),
-        ("rhs(k: u32, column: u32)", "RHS_ALONG_K", rhs, [(n, "column"), (k, "k")]),
-    ] {
-        let load =
-            format!("return {}({});", writer.hook("load", operand), writer.address(operand, Point::at(&coordinates)));
-        writer.function(format!("{signature} -> Number"), &[load]);
-        writer.flag(flag, kernel.operands[operand].strides[k] == 1);
-    }
-    let epilogue = writer.whole_program(Point::at(&[(m, "row"), (n, "column")]));
-    writer.function("finish(row: u32, column: u32, product: Number)", &epilogue);
+    // A convolution's taps and its windows can both be contiguous, and the windows are then the longer run.
+    let run = |side: &Coordinate<'_>| {
+        let last = side.axes.end - 1;
+        if writer.kernel.operands[operand].strides[last] == 1 { writer.kernel.shape[last] } else { 0 }
+    };
+    let is_along_k = run(k) > run(line);
+    writer.flag(&format!("{}_ALONG_K", name.to_uppercase()), is_along_k);
+    is_along_k
+}
 
-    let batches: usize = kernel.shape[..m].iter().product();
-    let (row_tiles, column_tiles) = (kernel.shape[m].div_ceil(tile_rows), kernel.shape[n].div_ceil(tile_columns));
-    let sizes = [("m", kernel.shape[m]), ("n", kernel.shape[n]), ("k", kernel.shape[k]), ("batches", batches)];
-    for (name, value) in sizes.into_iter().chain([("row_tiles", row_tiles), ("column_tiles", column_tiles)]) {
-        writer.fixed(name, value);
-    }
-    batches * row_tiles * column_tiles
+/// Declares `{name}_quad`, which loads four neighbours along a side. Returns the binding if that takes one wide load.
+fn declare_quad(writer: &mut Writer<'_>, name: &str, operands: &[usize], along: &Coordinate<'_>) -> Option<usize> {
+    let has_own_lines = operands.len() == 1 || along.index == "k";
+    let lines_up = has_own_lines && operands.iter().all(|&operand| writer.lines_up(operand, along.axes.end - 1, 4));
+    let binding = writer.kernel.operands[operands[0]].binding.filter(|_| lines_up);
+    let quad = binding.map_or_else(
+        || format!("vec4({name}(at.x), {name}(at.y), {name}(at.z), {name}(at.w))"),
+        |binding| format!("load_quad_{binding}(at.x)"),
+    );
+    writer.function(format!("{name}_quad(at: vec4u) -> vec4<Number>"), &[format!("return {quad};")]);
+    binding
 }

@@ -14,9 +14,10 @@ mod uniforms;
 use std::fmt::Display;
 
 pub use map::{indexed, map};
-pub use matmul::Matmul;
+pub use matmul::{Matmul, Product};
 pub use rows::Rows;
 use singlet_plan::Kernel;
+pub use template::instantiate;
 pub use uniforms::Uniforms;
 
 use crate::capabilities::Capabilities;
@@ -39,7 +40,7 @@ pub struct Needs {
 /// A shader in the making.
 pub struct Writer<'a> {
     kernel: &'a Kernel,
-    grid_limit: usize,
+    capabilities: Capabilities,
     uniforms: Uniforms,
     constants: Vec<(&'static str, usize)>,
     /// Declarations that go before the template.
@@ -48,8 +49,13 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(kernel: &'a Kernel, capabilities: &Capabilities) -> Self {
-        let grid_limit = capabilities.limits.workgroups_per_axis as usize;
-        Self { kernel, grid_limit, uniforms: Uniforms::default(), constants: Vec::new(), hooks: Vec::new() }
+        Self {
+            kernel,
+            capabilities: *capabilities,
+            uniforms: Uniforms::default(),
+            constants: Vec::new(),
+            hooks: Vec::new(),
+        }
     }
 
     fn constant(&mut self, name: &'static str, value: usize) {
@@ -71,14 +77,11 @@ impl<'a> Writer<'a> {
     }
 
     fn finish(mut self, template: &str, workgroups: usize) -> Shader {
-        let height = workgroups.div_ceil(self.grid_limit);
+        let height = workgroups.div_ceil(self.capabilities.limits.workgroups_per_axis as usize);
         let width = workgroups.div_ceil(height);
         self.fixed("grid_width", width);
-        let constants: String =
-            self.constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
-        let main = template::unroll(template, &self.constants);
-        let text = [&constants, &self.uniforms.declaration(), &self.hooks.join("\n\n"), singlet_shaders::GRID, &main]
-            .join("\n\n");
+        let main = instantiate(template, &self.constants);
+        let text = [&self.uniforms.declaration(), &self.hooks.join("\n\n"), singlet_shaders::GRID, &main].join("\n\n");
         Shader { text, uniforms: self.uniforms, grid: [width as u32, height as u32] }
     }
 }

@@ -35,7 +35,10 @@ impl Writer<'_> {
             Instruction::Scalar(index) => {
                 self.uniforms.add(format!("scalar_{index}"), Source::Scalar(index, Arithmetic::of(dtype)))
             }
-            Instruction::Product => rounded("product".into(), dtype),
+            Instruction::Product(rhs) => {
+                let part = kernel.right_factors().take_while(|&other| other != rhs).count();
+                rounded(format!("products[{part}]"), dtype)
+            }
             Instruction::Reduce(..) => unreachable!("a row kernel's passes compute its reductions"),
             Instruction::Map(Pointwise::Cast, ref from) => {
                 rounded(cast(format!("v{}", from[0]), kernel.arithmetic_of(from[0]), dtype), dtype)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use singlet_ir::{Arithmetic, Reduction};
 use singlet_plan::{Instruction, Kernel, Pass};
 
-use super::hooks::Point;
+use super::hooks::{Coordinate, Point};
 use super::program::rounded;
 use super::template::fill;
 use super::{Needs, Shader, Writer};
@@ -16,7 +16,17 @@ pub struct Rows {
     pub rows: usize,
     pub lanes: usize,
     pub across: bool,
+    /// Lanes are combined with subgroup shuffles. Never together with `across`.
+    pub shuffles: bool,
 }
+
+/// The inputs of `main` that tell invocations apart, and what it makes of them. Shuffles need lanes to be numbered along
+/// subgroups, which nothing promises of the usual index.
+const BY_INDEX: [&str; 2] = ["@builtin(local_invocation_index) index: u32", "thread_number = index;"];
+const BY_SUBGROUP: [&str; 2] = [
+    "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) index: u32, @builtin(subgroup_size) width: u32",
+    "thread_number = subgroup * width + index;\nsubgroup_width = width;",
+];
 
 impl Rows {
     pub fn needs(self, kernel: &Kernel) -> Needs {
@@ -35,7 +45,7 @@ impl Rows {
     pub fn write(self, mut writer: Writer<'_>) -> Shader {
         let kernel = writer.kernel;
         let (outer, last) = (kernel.outer_axes(), kernel.shape.len() - 1);
-        let is_paired = writer.declare_bindings(Some(last));
+        let is_paired = writer.declare_bindings(Some(last), &[]);
         writer.declare_locate(0..outer);
         writer.declare_locator("locate_line", "line", outer..last, |_, operand| format!("base_{operand}"));
         writer.constant("ROWS", self.rows);
@@ -52,14 +62,23 @@ impl Rows {
         code.extend(writer.values(&passes.closing, Point::at(&[])));
         let row_stores = writer.stores(&passes.row_stores, Point::at(&[]));
         writer.hooks.extend(declarations);
-        let main = fill(singlet_shaders::ROWS, &[("PASSES", &code.join("\n")), ("ROW_STORES", &row_stores.join("\n"))]);
+        let [builtins, numbering] = if self.shuffles { BY_SUBGROUP } else { BY_INDEX };
+        let main = fill(
+            singlet_shaders::ROWS,
+            &[
+                ("BUILTINS", builtins),
+                ("NUMBERING", numbering),
+                ("PASSES", &code.join("\n")),
+                ("ROW_STORES", &row_stores.join("\n")),
+            ],
+        );
         writer.finish(&main, kernel.outer_len().div_ceil(self.rows))
     }
 
     fn pass(self, writer: &mut Writer<'_>, pass: &Pass, declarations: &mut BTreeSet<String>) -> String {
         let kernel = writer.kernel;
         let last = kernel.shape.len() - 1;
-        let element = Point { origin: "line", coordinates: &[(last, "i")] };
+        let element = Point { origin: "line", coordinates: &[Coordinate::of(last, "i")] };
         let mut opening = writer.values(&pass.opening, Point::at(&[]));
         let mut body = writer.values(&pass.body, element);
         let mut closing = Vec::new();
@@ -73,7 +92,7 @@ impl Rows {
             if self.lanes > 1 {
                 declarations.insert(format!("var<workgroup> partials_{number}: array<{number}, ROWS * LANES>;"));
                 declarations.insert(fill(
-                    singlet_shaders::ROWS_COMBINE,
+                    if self.shuffles { singlet_shaders::ROWS_COMBINE_SUBGROUP } else { singlet_shaders::ROWS_COMBINE },
                     &[("FUNCTION", &function), ("TYPE", &number.to_string())],
                 ));
                 total = format!("combine_{function}(lane, {total})");

@@ -1,4 +1,4 @@
-//! The two things done to a template's text.
+//! What is done to a template's text.
 
 /// Replaces each `{{NAME}}`. A piece of several lines keeps the indentation of its place.
 pub fn fill(template: &str, pieces: &[(&str, &str)]) -> String {
@@ -14,10 +14,16 @@ pub fn fill(template: &str, pieces: &[(&str, &str)]) -> String {
     filled
 }
 
+/// The template after its constants, with its marked loops unrolled.
+pub fn instantiate(template: &str, constants: &[(&str, usize)]) -> String {
+    let declarations: String = constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
+    format!("{declarations}\n{}", unroll(template, constants))
+}
+
 /// Writes out each `for (var i = 0u; i < CONSTANT; i++) { // unroll` as one block for each value of `i`.
 ///
 /// Arrays stay in registers only while every index is a constant, and drivers cannot be trusted to unroll for that.
-pub fn unroll(template: &str, constants: &[(&str, usize)]) -> String {
+fn unroll(template: &str, constants: &[(&str, usize)]) -> String {
     let mut unrolled = String::with_capacity(template.len());
     let mut lines = template.lines();
     while let Some(line) = lines.next() {
@@ -28,9 +34,10 @@ pub fn unroll(template: &str, constants: &[(&str, usize)]) -> String {
         let indent = indentation(line);
         let body: Vec<&str> = lines.by_ref().take_while(|line| line.strip_prefix(indent) != Some("}")).collect();
         let body = unroll(&body.join("\n"), constants);
-        let (_, count) =
-            constants.iter().find(|(name, _)| *name == bound).expect("an unrolled loop's bound is a constant");
-        unrolled.extend((0..*count).map(|value| format!("{indent}{{ const {counter} = {value}u;\n{body}{indent}}}\n")));
+        let named = constants.iter().find(|(name, _)| *name == bound).map(|&(_, count)| count);
+        let count =
+            named.or_else(|| bound.strip_suffix('u')?.parse().ok()).expect("an unrolled loop's bound is a constant");
+        unrolled.extend((0..count).map(|value| format!("{indent}{{ const {counter} = {value}u;\n{body}{indent}}}\n")));
     }
     unrolled
 }

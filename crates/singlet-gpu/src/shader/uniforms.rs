@@ -43,7 +43,7 @@ impl Uniforms {
             Source::Fixed(_) | Source::Offset(_) => format!("    {name}: u32,\n"),
         });
         format!(
-            "struct Uniforms {{\n{}}}\n\n@group(0) @binding(0) var<uniform> p: Uniforms;",
+            "struct Uniforms {{\n{}}}\n\n@group(0) @binding(0) var<uniform> uniforms: Uniforms;\nvar<private> p: Uniforms;",
             fields.collect::<String>()
         )
     }

@@ -1,15 +1,14 @@
-//! Convolution, as a matrix product with the input's windows laid out as columns.
-//!
-//! The columns are many times the input's size, so they are never saved: the weight's gradient makes them again. The
-//! input's gradient is itself a few convolutions, which together cost what the forward pass does.
+//! Convolution, as an implicit matrix product: the input's windows are strides, which the product follows without
+//! laying them out. The filters' gradient is another such product. The input's gradient is itself a few convolutions,
+//! which together cost what the forward pass does.
 
-use singlet_ir::{Dims, Layout, Reduction};
+use singlet_ir::{Dims, Layout, MatrixAxes, Reduction};
 
 use super::window::{Sliding, Windows};
 use crate::{Result, Tensor};
 
-/// A batch whose columns would have more elements than this is taken in parts.
-const MAX_COLUMNS: usize = 1 << 26;
+/// With fewer windows than this in a sample, one product takes those of all the samples, so that its tiles are full.
+const FEW_WINDOWS: usize = 256;
 
 /// The optional parts of a convolution along `N` axes.
 #[derive(Clone, Copy, Debug)]
@@ -116,10 +115,12 @@ impl Tensor {
         let (x, filters) = (self.cast(dtype), weight.cast(dtype).split_axis(0, groups));
         let convolution = Convolution { op, windows, groups, is_channels_last: self.is_channels_last() };
         let input_shape = Dims::from_slice(x.shape());
+        let taps = convolution.taps(&x.detach())?;
         let y = convolution
-            .apply(&x.detach(), &filters.detach(), bias.map(Tensor::detach).as_ref())?
+            .apply(&taps, &filters.detach(), bias.map(Tensor::detach).as_ref())?
+            .cast(dtype)
             .with_gradient(&x, [&filters], move |g, [filters]| convolution.input_gradient(g, filters, &input_shape))
-            .with_gradient(&filters, [&x], move |g, [x]| convolution.filter_gradient(g, x));
+            .with_gradient(&filters, [&taps], move |g, [taps]| convolution.filter_gradient(g, taps));
         Ok(bias.into_iter().fold(y, |y, bias| {
             y.with_gradient(bias, [], |g, []| Ok(g.reduce(Reduction::Sum, &[0, 2, 3]).without_axes(&[0, 2, 3])))
         }))
@@ -136,71 +137,44 @@ struct Convolution {
 }
 
 impl Convolution {
-    fn apply(self, x: &Tensor, filters: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let (per_group, [height, width]) = (filters.shape()[1], self.windows.map(|along| along.count));
-        let filters = if self.is_channels_last { filters.permute([0, 1, 3, 4, 2])? } else { filters.clone() };
-        let filters = filters.flatten(2, 4)?;
-        let bias = bias.map(|bias| bias.reshaped(&[self.groups, per_group, 1]));
-        let parts = self.parts(x).map(|(start, count)| {
-            let columns = self.columns(&x.sliced(0, start, count, 1), self.is_channels_last)?;
-            if !self.is_channels_last {
-                let y = Tensor::product(&filters, &columns, bias.as_ref(), x.dtype())?;
-                return Ok(y.reshaped(&[count, self.groups * per_group, height, width]));
-            }
-            let bias = bias.as_ref().map(Tensor::transposed);
-            let y = Tensor::product(&columns.transposed(), &filters.transposed(), bias.as_ref(), x.dtype())?;
-            y.transpose(1, 2)?.reshaped(&[count, height, width, self.groups * per_group]).permute([0, 3, 1, 2])
-        });
-        Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)
+    /// The input as `[group, sample, window down, window across, channel, tap down, tap across]`.
+    fn taps(self, x: &Tensor) -> Result<Tensor> {
+        x.unfolded(self.op, 2, &self.windows, 0.0)?.split_axis(1, self.groups).permute([1, 0, 3, 5, 2, 4, 6])
     }
 
-    /// The first sample and the number of samples of each part of the batch. There is at least one part.
-    fn parts(self, x: &Tensor) -> impl Iterator<Item = (usize, usize)> {
-        let per_sample =
-            self.windows.iter().fold(x.shape()[1], |len, along| len.saturating_mul(along.count * along.taps));
-        let (batch, step) = (x.shape()[0], (MAX_COLUMNS / per_sample.max(1)).max(1));
-        (0..batch.max(1)).step_by(step).map(move |start| (start, step.min(batch - start)))
+    /// Taps or filters, with their last three axes in the order in which the input has them in memory.
+    fn in_depth_order(self, factor: &Tensor) -> Tensor {
+        let channel = factor.rank() - 3;
+        let depth = if self.is_channels_last { [1, 2, 0] } else { [0, 1, 2] };
+        factor.permuted((0..channel).chain(depth.map(|axis| channel + axis)).collect())
     }
 
-    /// `[samples, groups, taps of all channels, windows]`, or if `as_one_sample` the same with the windows of all the
-    /// samples in one matrix. Pointwise filters with a stride of 1 need no copy.
-    fn columns(self, x: &Tensor, as_one_sample: bool) -> Result<Tensor> {
-        let [down, across] = self.windows;
-        let (batch, channels) = (x.shape()[0], x.shape()[1] / self.groups);
-        // The axes are [sample, group, channel, window down, tap down, window across, tap across].
-        let taps = x.unfolded(self.op, 2, &self.windows, 0.0)?.split_axis(1, self.groups);
-        let (samples, together) = if as_one_sample { (1, batch) } else { (batch, 1) };
-        let (depth, count) = (channels * down.taps * across.taps, together * down.count * across.count);
-        if self.is_channels_last {
-            let rows = taps.permute([0, 3, 5, 1, 4, 6, 2])?.reshaped(&[samples, count, self.groups, depth]);
-            return rows.permute([0, 2, 3, 1]);
-        }
-        let order = if as_one_sample { [1, 2, 4, 6, 0, 3, 5] } else { [0, 1, 2, 4, 6, 3, 5] };
-        Ok(taps.permute(order)?.reshaped(&[samples, self.groups, depth, count]))
+    /// The result in the arithmetic type.
+    fn apply(self, taps: &Tensor, filters: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let (samples, [height, width]) = (taps.shape()[1], self.windows.map(|along| along.count));
+        let (taps, filters) = (self.in_depth_order(taps), self.in_depth_order(filters));
+        // Filters are read once for each tile of windows, so it pays to have them as a plain matrix.
+        let filters = if filters.layout().along(2..5).runs().len() > 1 { filters.copied() } else { filters };
+        // Each product becomes [sample, group, filter, window down, window across].
+        let y = if self.is_channels_last {
+            Tensor::contract(&taps, &filters, MatrixAxes { rows: 3, columns: 1, depth: 3 }).permute([1, 0, 4, 2, 3])?
+        } else if height * width < FEW_WINDOWS {
+            Tensor::contract(&filters, &taps, MatrixAxes { rows: 1, columns: 3, depth: 3 }).permute([2, 0, 1, 3, 4])?
+        } else {
+            let filters = filters.broadcast(&[&[samples], filters.shape()].concat());
+            Tensor::contract(&filters, &taps.transpose(0, 1)?, MatrixAxes { rows: 1, columns: 2, depth: 3 })
+        };
+        let y = y
+            .in_order(if self.is_channels_last { &[0, 3, 4, 1, 2] } else { &[0, 1, 2, 3, 4] }, |y| Ok(y.contiguous()))?
+            .flatten(1, 2)?;
+        bias.map_or(Ok(y.clone()), |bias| y.add(bias.reshaped(&[bias.len(), 1, 1])))
     }
 
-    fn filter_gradient(self, g: &Tensor, x: &Tensor) -> Result<Tensor> {
-        let [down, across] = self.windows;
-        let (filters, channels) = (g.shape()[1] / self.groups, x.shape()[1] / self.groups);
-        let depth = channels * down.taps * across.taps;
-        // A product for each sample gives a device more to do in parallel, and is worth it while its result is smaller
-        // than its factors.
-        let as_one_sample = filters * depth > (down.count * across.count).saturating_mul(filters + depth);
-        let pointwise = Self { windows: self.windows.map(|along| Windows::singles(along.count)), ..self };
-
-        let mut sum: Option<Tensor> = None;
-        for (start, count) in self.parts(x) {
-            let outputs = pointwise.columns(&g.sliced(0, start, count, 1), as_one_sample)?;
-            let inputs = self.columns(&x.sliced(0, start, count, 1), as_one_sample)?;
-            Tensor::checked_len(self.op, &[inputs.shape()[0], self.groups, filters, depth])?;
-            let part = Tensor::multiply(&outputs, &inputs.transposed()).reduce(Reduction::Sum, &[0]);
-            sum = Some(sum.map_or(Ok(part.clone()), |sum| sum.add(part))?);
-        }
-        let sum = sum.expect("there is at least one part");
-        if self.is_channels_last {
-            return sum.reshaped(&[self.groups, filters, down.taps, across.taps, channels]).permute([0, 1, 4, 2, 3]);
-        }
-        Ok(sum.reshaped(&[self.groups, filters, channels, down.taps, across.taps]))
+    fn filter_gradient(self, g: &Tensor, taps: &Tensor) -> Result<Tensor> {
+        let outputs = g.split_axis(1, self.groups).permute([1, 2, 0, 3, 4])?;
+        let inputs = self.in_depth_order(taps).permute([0, 4, 5, 6, 1, 2, 3])?;
+        let gradient = Tensor::contract(&outputs, &inputs, MatrixAxes { rows: 1, columns: 3, depth: 3 });
+        if self.is_channels_last { gradient.permute([0, 1, 4, 2, 3]) } else { Ok(gradient) }
     }
 
     fn input_gradient(self, g: &Tensor, filters: &Tensor, shape: &[usize]) -> Result<Tensor> {
@@ -210,7 +184,8 @@ impl Convolution {
         let mut gradient = g.zeros_shaped(shape).copied_in(&order);
         for (down, across) in down.iter().flat_map(|down| across.iter().map(move |across| (down, across))) {
             let filters = transposed.with_layout(across.taps(&down.taps(transposed.layout(), 3), 4));
-            let part = Self { windows: [down.windows, across.windows], ..self }.apply(g, &filters, None)?;
+            let phase = Self { windows: [down.windows, across.windows], ..self };
+            let part = phase.apply(&phase.taps(g)?, &filters, None)?.cast(g.dtype());
             if part.shape() == shape {
                 return Ok(part);
             }

@@ -33,7 +33,7 @@ impl Tensor {
 
         // Each part is written into its place by the kernel that computes it.
         let template = first.constant(0.0, dtype);
-        let mut joined = match Tensor::checked_len("cat", &shape)? {
+        let room = match Tensor::checked_len("cat", &shape)? {
             0 => template.broadcast(&shape),
             _ => template.blank(&shape, &first.layout().memory_order()),
         };
@@ -41,9 +41,9 @@ impl Tensor {
             .iter()
             .scan(0, |end, part| Some((std::mem::replace(end, *end + part.shape()[axis]), part.shape()[axis])));
         let places: Vec<(usize, usize)> = places.collect();
-        for (part, &(start, count)) in parts.iter().zip(&places) {
-            joined = joined.overwrite(|layout| layout.slice(axis, start, count, 1), &part.detach().cast(dtype));
-        }
+        let values: Vec<Tensor> = parts.iter().map(|part| part.detach().cast(dtype)).collect();
+        let regions = places.iter().map(|&(start, count)| room.layout().slice(axis, start, count, 1));
+        let joined = room.overwrite_each(&regions.zip(&values).collect::<Vec<_>>());
         Ok(parts.iter().zip(places).fold(joined, |joined, (part, (start, count))| {
             joined.with_gradient(part, [], move |g, []| Ok(g.sliced(axis, start, count, 1)))
         }))

@@ -1,7 +1,8 @@
 //! The long short-term memory.
 //!
 //! A sequence is one entry on the tape. Only the recurrent product and the gates go step by step, both ways; the input's
-//! projection and the weights' gradients are each one product over all the steps.
+//! projection and the weights' gradients are each one product over all the steps. The planner makes one kernel of each
+//! step: forwards its four gates are four products side by side, and backwards their gradients four parts of one result.
 
 use super::unary::wide;
 use crate::autocast::{self, Policy};
@@ -77,14 +78,13 @@ impl Tensor {
         }
 
         let projected = layer.projected(&self.reshaped(&[steps * batch, inputs]))?.reshaped(&[steps, batch, 4 * width]);
-        let sequence = Sequence { steps, is_reversed: options.is_reversed, is_masked: is_running.is_some() };
-        let is_running = is_running.unwrap_or_else(|| self.constant(1.0, DType::Bool).broadcast(&[steps, 1, 1]));
-        let trail = sequence.run(&projected, &layer.recurrent, &state, &is_running)?;
+        let sequence = Sequence { steps, is_reversed: options.is_reversed };
+        // One result for the tape: each step's output, and then the final cell.
+        let trail = sequence.run(&projected, &layer.recurrent, &state, is_running.as_ref())?;
 
-        let outputs = trail.sliced(0, 1, steps, 1);
-        let outputs = if sequence.is_masked { is_running.select(outputs, 0.0)? } else { outputs };
-        let last =
-            LstmState { hidden: trail.row(sequence.row_after(steps)), cell: trail.row(sequence.row_after(steps + 1)) };
+        let outputs = trail.sliced(0, 0, steps, 1);
+        let outputs = is_running.map_or(Ok(outputs.clone()), |is_running| is_running.select(outputs, 0.0))?;
+        let last = LstmState { hidden: trail.row(sequence.time_of(steps - 1)), cell: trail.row(steps) };
         Ok((layer.rounded(&outputs), layer.finished(&last)))
     }
 
@@ -95,26 +95,11 @@ impl Tensor {
             return Err(Tensor::refuse("lstm_cell", &[self], "it needs the axes [batch, inputs]"));
         }
         let (layer, state) = Layer::new("lstm_cell", self, weights, state)?;
-        let sums = gate_sums(&layer.projected(self)?, &state.hidden, &layer.recurrent)?;
-        let gates = Gates::of(&sums.detach())?;
-        let new = gates.advance(&state.cell.detach())?;
-
-        let cell = new
-            .cell
-            .with_gradient(&state.cell, [&gates.0], |g, [gates]| g.mul(Gates(gates.clone()).get(FORGET)))
-            .with_gradient(&sums, [&gates.0, &state.cell], |g, [gates, before]| {
-                Gates(gates.clone()).sums_gradient(before, g, &g.zeros_shaped(g.shape()))
-            });
-        let hidden = new
-            .hidden
-            .with_gradient(&cell, [&gates.0, &cell], |g, [gates, cell]| {
-                Gates(gates.clone()).cell_gradient(&cell.tanh()?, g)
-            })
-            .with_gradient(&sums, [&gates.0, &cell], |g, [gates, cell]| {
-                let zeros = g.zeros_shaped(g.shape());
-                Gates(gates.clone()).sums_gradient(&zeros, &zeros, &g.mul(cell.tanh()?)?)
-            });
-        Ok(layer.finished(&LstmState { hidden, cell }))
+        let (batch, width) = (state.cell.shape()[0], state.cell.shape()[1]);
+        Tensor::checked_len("lstm_cell", &[2, batch, width])?;
+        let projected = layer.projected(self)?.reshaped(&[1, batch, 4 * width]);
+        let trail = Sequence { steps: 1, is_reversed: false }.run(&projected, &layer.recurrent, &state, None)?;
+        Ok(layer.finished(&LstmState { hidden: trail.row(0), cell: trail.row(1) }))
     }
 
     /// `[steps, batch, 1]` truth values: whether each row of this sequence has each step.
@@ -132,18 +117,6 @@ impl Tensor {
     /// One slice along the first axis, without that axis.
     fn row(&self, index: usize) -> Tensor {
         self.sliced(0, index, 1, 1).without_axes(&[0])
-    }
-
-    /// This untracked tensor with `values` in place of [`row`](Self::row) `index`.
-    fn with_row(&self, index: usize, values: &Tensor) -> Tensor {
-        let values = values.reshaped(&[&[1], &self.shape()[1..]].concat());
-        self.overwrite(|layout| layout.slice(0, index, 1, 1), &values)
-    }
-
-    /// Room for `count` tensors like this one, each of which must be written by [`with_row`](Self::with_row).
-    fn rows_for(&self, count: usize) -> Tensor {
-        let shape = [&[count], self.shape()].concat();
-        if self.is_empty() { self.zeros_shaped(&shape) } else { self.blank(&shape, &Vec::from_iter(0..shape.len())) }
     }
 }
 
@@ -213,136 +186,135 @@ impl Layer {
     }
 }
 
-/// What the gates' activations take, as `[batch, 4 * hidden]`.
-fn gate_sums(projected: &Tensor, hidden: &Tensor, recurrent: &Tensor) -> Result<Tensor> {
-    Tensor::product(&hidden.cast(recurrent.dtype()), &recurrent.transposed(), Some(projected), projected.dtype())
+/// What the backward pass needs of one step, each `[batch, hidden]`.
+struct Step {
+    input: Tensor,
+    forget: Tensor,
+    candidate: Tensor,
+    output: Tensor,
+    cell_before: Tensor,
+    cell: Tensor,
 }
 
-const INPUT: usize = 0;
-const FORGET: usize = 1;
-const CANDIDATE: usize = 2;
-const OUTPUT: usize = 3;
-
-/// One step's activated gates, `[batch, 4, hidden]`. All four go through one kernel, which tells them apart by position.
-struct Gates(Tensor);
-
-impl Gates {
-    fn of(sums: &Tensor) -> Result<Self> {
-        let sums = sums.split_axis(1, 4);
-        Ok(Self(sums.positions(1)?.eq(CANDIDATE as i32)?.select(sums.tanh()?, sums.sigmoid()?)?))
+impl Step {
+    /// `projected` is the input's and the biases' part in the gates.
+    fn new(projected: &Tensor, recurrent: &Tensor, before: &LstmState) -> Result<Self> {
+        let (width, hidden) = (recurrent.shape()[1], before.hidden.cast(recurrent.dtype()));
+        let sum = |gate: usize| {
+            let weights = recurrent.sliced(0, gate * width, width, 1).transposed();
+            Tensor::multiply(&hidden, &weights).add(projected.sliced(1, gate * width, width, 1))
+        };
+        let (input, forget, candidate, output) =
+            (sum(0)?.sigmoid()?, sum(1)?.sigmoid()?, sum(2)?.tanh()?, sum(3)?.sigmoid()?);
+        let cell = forget.mul(&before.cell)?.add(input.mul(&candidate)?)?;
+        Ok(Self { input, forget, candidate, output, cell_before: before.cell.clone(), cell })
     }
 
-    fn get(&self, gate: usize) -> Tensor {
-        self.0.sliced(1, gate, 1, 1).without_axes(&[1])
+    fn state(&self) -> Result<LstmState> {
+        Ok(LstmState { hidden: self.output.mul(self.cell.tanh()?)?, cell: self.cell.clone() })
     }
 
-    fn advance(&self, cell: &Tensor) -> Result<LstmState> {
-        let cell = self.get(FORGET).mul(cell)?.add(self.get(INPUT).mul(self.get(CANDIDATE))?)?;
-        Ok(LstmState { hidden: self.get(OUTPUT).mul(cell.tanh()?)?, cell })
+    fn into_saved(self) -> [Tensor; 6] {
+        [self.input, self.forget, self.candidate, self.output, self.cell_before, self.cell]
     }
 
-    /// What the new cell gets of the new hidden state's gradient.
-    fn cell_gradient(&self, cell_tanh: &Tensor, to_hidden: &Tensor) -> Result<Tensor> {
-        to_hidden.mul(self.get(OUTPUT))?.mul(cell_tanh.square()?.subtracted_from(1.0)?)
+    fn from_saved(saved: &[Tensor; 6]) -> Self {
+        let [input, forget, candidate, output, cell_before, cell] = saved.clone();
+        Self { input, forget, candidate, output, cell_before, cell }
     }
 
-    /// The gradient of the [`gate_sums`], from those of the new cell and of the output gate.
-    fn sums_gradient(&self, cell_before: &Tensor, to_cell: &Tensor, to_output: &Tensor) -> Result<Tensor> {
-        let is = |gate: usize| self.0.positions(1)?.eq(gate as i32);
-        let across = |values: &Tensor| values.unsqueeze(1);
-        let partner = is(FORGET)?.select(across(cell_before)?, across(&self.get(INPUT))?)?;
-        let partner = is(INPUT)?.select(across(&self.get(CANDIDATE))?, partner)?;
-        let to_gates = is(OUTPUT)?.select(across(to_output)?, partner.mul(across(to_cell)?)?)?;
-        // The slope of tanh is (1 - y) * (1 + y), and that of the sigmoid (1 - y) * y.
-        let slope = self.0.subtracted_from(1.0)?.mul(self.0.add(is(CANDIDATE)?)?)?;
-        slope.mul(to_gates)?.flatten(1, 2)
+    /// From the gradient of the state after the step, those of the four gates' sums and of the cell before it.
+    fn gradients(&self, after: &LstmState) -> Result<([Tensor; 4], Tensor)> {
+        let through_sigmoid = |g: Tensor, y: &Tensor| g.mul(y.sub(y.square()?)?);
+        let through_tanh = |g: Tensor, y: &Tensor| g.mul(y.square()?.subtracted_from(1.0)?);
+        let cell_tanh = self.cell.tanh()?;
+        let to_cell = after.cell.add(through_tanh(after.hidden.mul(&self.output)?, &cell_tanh)?)?;
+        let to_cell_before = to_cell.mul(&self.forget)?;
+        let to_sums = [
+            through_sigmoid(to_cell.mul(&self.candidate)?, &self.input)?,
+            through_sigmoid(to_cell.mul(&self.cell_before)?, &self.forget)?,
+            through_tanh(to_cell.mul(&self.input)?, &self.candidate)?,
+            through_sigmoid(after.hidden.mul(&cell_tanh)?, &self.output)?,
+        ];
+        Ok((to_sums, to_cell_before))
     }
 }
 
-/// The recurrence. States are kept in *trails* of `steps + 2` rows: the state after time `t` is row `t + 1`, and the
-/// first state is at the end that the run starts from. The hidden trail has the final cell at its other end.
+/// The recurrence.
 #[derive(Clone, Copy)]
 struct Sequence {
     steps: usize,
     is_reversed: bool,
-    is_masked: bool,
+}
+
+/// `new` for the rows that have the step at `time`, and `old` for the others.
+fn masked(is_running: Option<&Tensor>, time: usize, new: Tensor, old: &Tensor) -> Result<Tensor> {
+    is_running.map_or(Ok(new.clone()), |is_running| is_running.row(time).select(new, old))
 }
 
 impl Sequence {
-    /// The row of a trail that holds the state after so many steps of the run.
-    fn row_after(self, steps: usize) -> usize {
-        if self.is_reversed { self.steps + 1 - steps } else { steps }
+    /// Which input the run takes after so many steps. Its own inverse.
+    fn time_of(self, step: usize) -> usize {
+        if self.is_reversed { self.steps - 1 - step } else { step }
     }
 
-    /// `new` for the rows that have the step at `time`, and `old` for the others.
-    fn masked(self, is_running: &Tensor, time: usize, new: Tensor, old: &Tensor) -> Result<Tensor> {
-        if self.is_masked { is_running.row(time).select(new, old) } else { Ok(new) }
-    }
-
-    /// The tracked hidden trail.
-    fn run(self, projected: &Tensor, recurrent: &Tensor, first: &LstmState, is_running: &Tensor) -> Result<Tensor> {
+    /// The tracked `[steps + 1, batch, hidden]`: the hidden state after each time, and then the final cell.
+    fn run(
+        self,
+        projected: &Tensor,
+        recurrent: &Tensor,
+        first: &LstmState,
+        is_running: Option<&Tensor>,
+    ) -> Result<Tensor> {
         let (inputs, weight) = (projected.detach(), recurrent.detach());
-        let (mut hidden, mut cell) = (first.hidden.detach(), first.cell.detach());
-        let mut hiddens = hidden.rows_for(self.steps + 2).with_row(self.row_after(0), &hidden);
-        let mut cells = cell.rows_for(self.steps + 2).with_row(self.row_after(0), &cell);
-        let mut all_gates = inputs.row(0).split_axis(1, 4).rows_for(self.steps);
-        for row in (1..=self.steps).map(|step| self.row_after(step)) {
-            let time = row - 1;
-            // Each value is written to its trail before its next use, so that one kernel computes it and does that too.
-            let gates = Gates::of(&gate_sums(&inputs.row(time), &hidden, &weight)?)?;
-            all_gates = all_gates.with_row(time, &gates.0);
-            let new = gates.advance(&cell)?;
-            cell = self.masked(is_running, time, new.cell, &cell)?;
-            cells = cells.with_row(row, &cell);
-            hidden = self.masked(is_running, time, new.hidden, &hidden)?;
-            hiddens = hiddens.with_row(row, &hidden);
+        let mut state = LstmState { hidden: first.hidden.detach(), cell: first.cell.detach() };
+        let (mut hiddens, mut steps) = (Vec::new(), Vec::new());
+        for time in (0..self.steps).map(|step| self.time_of(step)) {
+            let step = Step::new(&inputs.row(time), &weight, &state)?;
+            let new = step.state()?;
+            let cell = masked(is_running, time, new.cell, &state.cell)?;
+            state = LstmState { hidden: masked(is_running, time, new.hidden, &state.hidden)?, cell };
+            hiddens.push(state.hidden.clone());
+            steps.extend(step.into_saved());
         }
-        let [hiddens, cells] = [hiddens, cells].map(|trail| trail.with_row(self.row_after(self.steps + 1), &cell));
+        let rows = (0..self.steps).map(|time| &hiddens[self.time_of(time)]).chain([&state.cell]);
+        let trail = Tensor::stack(&rows.collect::<Vec<_>>(), 0)?;
 
-        let origins = self.origins(projected, recurrent, first, &hiddens);
-        Ok(hiddens.with_gradient(&origins, [&all_gates, &cells, recurrent, is_running], move |g, saved| {
-            self.run_back(g, saved)
-        }))
+        let saved = [weight, first.hidden.clone(), trail.clone()].into_iter().chain(steps).chain(is_running.cloned());
+        let inputs = [projected, recurrent, &first.hidden, &first.cell];
+        Ok(trail.with_gradients(&inputs, saved.collect(), move |g, saved| self.run_back(g, saved)))
     }
 
-    /// A stand-in for all that the run starts from, so that one pass backwards serves them all. Its gradient has a row
-    /// for each step's gate sums, and a last row that begins with the gradients of the first hidden state and cell.
-    fn origins(self, projected: &Tensor, recurrent: &Tensor, first: &LstmState, hiddens: &Tensor) -> Tensor {
-        let (steps, batch, width) = (self.steps, hiddens.shape()[1], hiddens.shape()[2]);
-        let before_each_step =
-            hiddens.sliced(0, if self.is_reversed { 2 } else { 0 }, steps, 1).cast(recurrent.dtype());
-        projected
-            .zeros_shaped(&[steps + 1, batch, 4 * width])
-            .with_gradient(projected, [], move |g, []| Ok(g.sliced(0, 0, steps, 1)))
-            .with_gradient(recurrent, [&before_each_step], move |g, [before]| {
-                let to_sums = g.sliced(0, 0, steps, 1).cast(before.dtype()).flatten(0, 1)?;
-                Ok(Tensor::multiply(&to_sums.transposed(), &before.flatten(0, 1)?))
-            })
-            .with_gradient(&first.hidden, [], move |g, []| Ok(g.row(steps).sliced(1, 0, width, 1)))
-            .with_gradient(&first.cell, [], move |g, []| Ok(g.row(steps).sliced(1, width, width, 1)))
-    }
-
-    /// The gradient of the [`origins`](Self::origins), from that of the hidden trail.
-    fn run_back(self, g: &Tensor, [all_gates, cells, recurrent, is_running]: &[Tensor; 4]) -> Result<Tensor> {
-        let mut to_hidden = g.row(self.row_after(self.steps));
-        let mut to_cell = g.row(self.row_after(self.steps + 1));
-        let zero = g.constant(0.0, g.dtype());
-        let mut to_origins = all_gates.row(0).flatten(1, 2)?.rows_for(self.steps + 1);
-        for step in (1..=self.steps).rev() {
-            let (row, row_before) = (self.row_after(step), self.row_after(step - 1));
-            let (time, cell_tanh) = (row - 1, cells.row(row).tanh()?);
-            let gates = Gates(all_gates.row(time));
-            let to_output = to_hidden.mul(&cell_tanh)?;
-            let to_new_cell = to_cell.add(gates.cell_gradient(&cell_tanh, &to_hidden)?)?;
-            let to_sums = gates.sums_gradient(&cells.row(row_before), &to_new_cell, &to_output)?;
-            let to_sums = self.masked(is_running, time, to_sums, &zero)?;
-            to_origins = to_origins.with_row(time, &to_sums);
-
-            to_cell = self.masked(is_running, time, to_new_cell.mul(gates.get(FORGET))?, &to_cell)?;
-            let through_gates = Tensor::multiply(&to_sums.cast(recurrent.dtype()), recurrent);
-            to_hidden = self.masked(is_running, time, through_gates, &to_hidden)?.add(g.row(row_before))?;
+    /// The gradients of the projected inputs, the recurrent weight, the first hidden state and the first cell.
+    fn run_back(self, g: &Tensor, saved: &[Tensor]) -> Result<Vec<Tensor>> {
+        let ([weight, first_hidden, trail], rest) = saved.split_first_chunk().expect("`run` saved these");
+        let (steps, is_running) = rest.as_chunks();
+        let (is_running, zero) = (is_running.first(), g.constant(0.0, g.dtype()));
+        let mut after = LstmState { hidden: g.row(self.time_of(self.steps - 1)), cell: g.row(self.steps) };
+        let mut all_sums = Vec::new();
+        for (step, saved) in steps.iter().enumerate().rev() {
+            let time = self.time_of(step);
+            let (to_sums, to_cell) = Step::from_saved(saved).gradients(&after)?;
+            let cell = masked(is_running, time, to_cell, &after.cell)?;
+            let to_sums =
+                to_sums.into_iter().map(|to_sum| Ok(masked(is_running, time, to_sum, &zero)?.cast(weight.dtype())));
+            let to_sums = Tensor::cat(&to_sums.collect::<Result<Vec<_>>>()?, 1)?;
+            let hidden = masked(is_running, time, Tensor::multiply(&to_sums, weight), &after.hidden)?;
+            let hidden =
+                step.checked_sub(1).map_or(Ok(hidden.clone()), |before| hidden.add(g.row(self.time_of(before))))?;
+            after = LstmState { hidden, cell };
+            all_sums.push(to_sums);
         }
-        let unused = g.zeros_shaped(&[g.shape()[1], 2 * g.shape()[2]]);
-        Ok(to_origins.with_row(self.steps, &Tensor::cat(&[to_hidden, to_cell, unused], 1)?))
+        if !self.is_reversed {
+            all_sums.reverse();
+        }
+        let to_sums = Tensor::stack(&all_sums, 0)?;
+
+        let (first, others) =
+            (first_hidden.unsqueeze(0)?, trail.sliced(0, usize::from(self.is_reversed), self.steps - 1, 1));
+        let before_each =
+            Tensor::cat(&if self.is_reversed { [others, first] } else { [first, others] }, 0)?.cast(weight.dtype());
+        let to_weight = Tensor::multiply(&to_sums.flatten(0, 1)?.transposed(), &before_each.flatten(0, 1)?);
+        Ok(vec![to_sums, to_weight, after.hidden, after.cell])
     }
 }

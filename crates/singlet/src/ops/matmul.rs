@@ -102,7 +102,8 @@ impl Tensor {
     }
 }
 
-fn broadcast_product(lhs: &Tensor, rhs: &Tensor) -> Tensor {
+/// The untracked `lhs @ rhs`, in their arithmetic type.
+pub(super) fn broadcast_product(lhs: &Tensor, rhs: &Tensor) -> Tensor {
     let [(left_batch, left), (right_batch, right)] =
         [lhs, rhs].map(|factor| factor.shape().split_at(factor.rank() - 2));
     let batch = broadcast_shapes(left_batch, right_batch).expect("the op checked that the batches broadcast");

@@ -1,6 +1,6 @@
 //! Softmax and its relatives. The planner fuses each, and each gradient, into one row kernel.
 
-use singlet_ir::{Dims, Reduction};
+use singlet_ir::Reduction;
 
 use crate::autocast::Policy;
 use crate::{Axes, Result, Tensor};
@@ -9,7 +9,11 @@ impl Tensor {
     /// `exp(x) / sum(exp(x))` along `dim`. An entry of `-inf` gives 0, and a row of only those gives NaN.
     pub fn softmax(&self, dim: isize) -> Result<Tensor> {
         let axes = self.axes("softmax", dim)?;
-        self.under(Policy::Full).in_floats(|x| x.normalized_exponentials(x.reduce(Reduction::Max, &axes), axes))
+        self.under(Policy::Full).in_floats(|x| {
+            let exponentials = x.detach().sub(x.reduce(Reduction::Max, &axes))?.exp()?;
+            let y = exponentials.mul(exponentials.total(&axes).reciprocal()?)?;
+            Ok(y.clone().with_gradient(x, [&y], move |g, [y]| y.softmax_gradient(g, &axes)))
+        })
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
@@ -36,17 +40,8 @@ impl Tensor {
         Ok(result.keeping(&axes, keepdim))
     }
 
-    /// Softmax along the last axis, in which a row of only `-inf` gives zeros.
-    pub(crate) fn attention_weights(&self) -> Result<Tensor> {
-        let axes = Dims::from_slice(&[self.rank() - 1]);
-        let peak = self.reduce(Reduction::Max, &axes);
-        self.normalized_exponentials(peak.eq(f64::NEG_INFINITY)?.select(0.0, &peak)?, axes)
-    }
-
-    fn normalized_exponentials(&self, peak: Tensor, axes: Dims) -> Result<Tensor> {
-        let exponentials = self.detach().sub(peak)?.exp()?;
-        // The peak's own term is 1, so the floor changes only a sum that is 0.
-        let y = exponentials.mul(exponentials.total(&axes).maximum(1.0)?.reciprocal()?)?;
-        Ok(y.clone().with_gradient(self, [&y], move |g, [y]| g.sub(g.mul(y)?.total(&axes))?.mul(y)))
+    /// The gradient of the scores whose softmax this is, from its own gradient `g`.
+    pub(super) fn softmax_gradient(&self, g: &Tensor, axes: &[usize]) -> Result<Tensor> {
+        g.sub(g.mul(self)?.total(axes))?.mul(self)
     }
 }

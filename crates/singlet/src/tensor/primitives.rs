@@ -1,6 +1,6 @@
 //! Records the primitives of `singlet-ir`. Operands have been checked by the op that calls, and results are untracked.
 
-use singlet_ir::{Arithmetic, Dims, Layout, Node, Op, Pointwise, Reduction, State, View};
+use singlet_ir::{Arithmetic, Dims, Layout, MatrixAxes, Node, Op, Pointwise, Reduction, State, View};
 
 use super::{Checks, Known};
 use crate::{DType, Tensor};
@@ -12,6 +12,11 @@ const MAX_ROW: usize = 1 << 16;
 const MAX_STAGE: usize = 1 << 11;
 /// The same for a matrix product.
 const MAX_DEPTH: usize = 1 << 15;
+/// A product that is this deep, and has fewer outputs than a device needs to keep busy, is summed in parts side by side.
+const SPLIT_DEPTH: usize = 1 << 11;
+const BUSY_OUTPUTS: usize = 1 << 17;
+/// The most parts that one update writes.
+const MAX_PARTS: usize = 8;
 
 /// The shape that two shapes broadcast to, if they do.
 pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Dims> {
@@ -162,17 +167,49 @@ impl Tensor {
 
     /// `[batch.., m, k]` times `[batch.., k, n]`, in their arithmetic type: half operands give f32.
     pub(crate) fn multiply(lhs: &Tensor, rhs: &Tensor) -> Tensor {
-        let dtype = Arithmetic::of(lhs.dtype()).dtype();
         let (rows, columns) = (lhs.rank() - 2, lhs.rank() - 1);
-        let (m, k, n) = (lhs.shape()[rows], lhs.shape()[columns], rhs.shape()[columns]);
-        if k > MAX_DEPTH || lhs.outgrows_binding(&[columns]) || rhs.outgrows_binding(&[rows]) {
-            let half = |start, count| Tensor::multiply(&lhs.part(columns, start, count), &rhs.part(rows, start, count));
-            return Tensor::map(Pointwise::Add, &[&half(0, k / 2), &half(k / 2, k - k / 2)], dtype);
-        }
         let transposed: Dims = (0..rows).chain([columns, rows]).collect();
-        let left = lhs.with_layout(lhs.layout().insert_axis(columns, n, 0));
-        let right = rhs.with_layout(rhs.layout().permute(&transposed).insert_axis(rows, m, 0));
-        Tensor::computed(Op::Matmul, dtype, &left.shape()[..=columns], &[&left, &right])
+        Tensor::contract(lhs, &rhs.with_layout(rhs.layout().permute(&transposed)), MatrixAxes::PLAIN)
+    }
+
+    /// The same for `[batch.., rows.., depth..]` and `[batch.., columns.., depth..]`, giving `[batch.., rows.., columns..]`.
+    pub(crate) fn contract(lhs: &Tensor, rhs: &Tensor, axes: MatrixAxes) -> Tensor {
+        let [_, rows, columns, _] = axes.ranges(lhs.rank() + axes.columns);
+        let widen = |factor: &Tensor, at: usize, sizes: &[usize]| {
+            factor.with_layout(
+                sizes.iter().rfold(factor.layout().clone(), |layout, &size| layout.insert_axis(at, size, 0)),
+            )
+        };
+        let left = widen(lhs, columns.start, &rhs.shape()[rows.start..][..axes.columns]);
+        Tensor::sum_of_products(&left, &widen(rhs, rows.start, &lhs.shape()[rows]), axes)
+    }
+
+    /// Both factors have the product's whole domain as their shape.
+    fn sum_of_products(left: &Tensor, right: &Tensor, axes: MatrixAxes) -> Tensor {
+        let dtype = Arithmetic::of(left.dtype()).dtype();
+        let summed: Dims = (left.rank() - axes.depth..left.rank()).collect();
+        let shape = &left.shape()[..summed[0]];
+        let (outputs, depth) = (shape.iter().product::<usize>(), left.count(&summed));
+        let Some(&axis) = summed.iter().find(|&&axis| left.shape()[axis] > 1 && !left.is_empty()) else {
+            return Tensor::computed(Op::Matmul(axes), dtype, shape, &[left, right]);
+        };
+        let size = left.shape()[axis];
+
+        let wanted = if depth >= SPLIT_DEPTH { (BUSY_OUTPUTS / outputs).min(4 * depth / SPLIT_DEPTH) } else { 0 };
+        if let Some(parts) = (4..=wanted).rev().find(|&parts| size.is_multiple_of(parts)) {
+            let [left, right] = [left, right].map(|factor| {
+                let between = (size / parts) as isize * factor.strides()[axis];
+                factor.with_layout(factor.layout().slice(axis, 0, size / parts, 1).insert_axis(0, parts, between))
+            });
+            return Tensor::sum_of_products(&left, &right, axes).sum_to(shape);
+        }
+        if depth > MAX_DEPTH || left.outgrows_binding(&summed) || right.outgrows_binding(&summed) {
+            let [head, tail] = [(0, size / 2), (size / 2, size - size / 2)].map(|(start, count)| {
+                Tensor::sum_of_products(&left.part(axis, start, count), &right.part(axis, start, count), axes)
+            });
+            return Tensor::map(Pointwise::Add, &[&head, &tail], dtype);
+        }
+        Tensor::computed(Op::Matmul(axes), dtype, shape, &[left, right])
     }
 
     /// The element that `index` names along `axis`, for each position of `index`, which has this tensor's rank.
@@ -215,9 +252,29 @@ impl Tensor {
         }
         let base = self.dense();
         let region = region(base.layout());
-        let order = region.memory_order();
-        let inputs = [base.with_layout(region.permute(&order)), values.with_layout(values.layout().permute(&order))];
-        Tensor::record(Op::SliceUpdate, self.dtype(), self.len(), &inputs.each_ref(), base.layout().clone())
+        base.overwrite_together(&[(region, values)])
+    }
+
+    /// This tensor, which has a node to itself, with each part in place of its region. The regions do not overlap.
+    /// Neighbours in the list that have one shape are written by one kernel, as far as it can bind them.
+    pub(crate) fn overwrite_each(&self, parts: &[(Layout, &Tensor)]) -> Tensor {
+        let limits = self.device.executor().limits();
+        let is_bound_whole = self.len() * self.dtype().bytes() <= limits.binding_bytes;
+        let together = if is_bound_whole { limits.bindings.min(MAX_PARTS + 1) - 1 } else { 1 };
+        let alike = parts.chunk_by(|(_, a), (_, b)| a.shape() == b.shape()).flat_map(|alike| alike.chunks(together));
+        alike.fold(self.detach(), |base, parts| base.overwrite_together(parts))
+    }
+
+    fn overwrite_together(&self, parts: &[(Layout, &Tensor)]) -> Tensor {
+        if parts[0].1.is_empty() {
+            return parts.iter().fold(self.detach(), |base, (_, values)| base.with_checks_of(values));
+        }
+        let order = parts[0].0.memory_order();
+        let pairs = parts.iter().flat_map(|(region, values)| {
+            [self.with_layout(region.permute(&order)), values.with_layout(values.layout().permute(&order))]
+        });
+        let inputs: Vec<Tensor> = pairs.collect();
+        Tensor::record(Op::SliceUpdate, self.dtype(), self.len(), &Vec::from_iter(&inputs), self.layout().clone())
     }
 
     /// Sums over the axes that a tensor of `shape` was broadcast along to get this one's.

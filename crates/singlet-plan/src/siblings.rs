@@ -1,0 +1,68 @@
+//! Lets groups that do not depend on each other share a kernel, if they walk the same space.
+//!
+//! That is how the gradients of a norm's weight and bias take one pass over the activations, and how an optimizer
+//! updates several large parameters in one dispatch without copying their gradients into a slab.
+
+use singlet_ir::{DType, Op};
+
+use crate::Limits;
+use crate::fusion::MAX_MEMBERS;
+use crate::group::{Group, Kind};
+use crate::trace::Graph;
+
+/// The earlier sibling waits for the later one, and keeps its inputs in memory meanwhile. This bounds the wait, in groups.
+const MAX_WAIT: usize = 12;
+
+/// `groups`, which are in an order in which they can run, with siblings merged.
+pub fn merged(graph: &Graph, groups: Vec<Group>, limits: Limits) -> Vec<Group> {
+    let mut done: Vec<Group> = Vec::with_capacity(groups.len());
+    for mut group in groups {
+        let recent = (done.len().saturating_sub(MAX_WAIT)..done.len()).rev();
+        let mut siblings = recent.filter(|&earlier| are_alike(graph, &done[earlier], &group));
+        let found = siblings.find_map(|earlier| {
+            let can_wait = !done[earlier + 1..].iter().chain([&group]).any(|later| needs(graph, later, &done[earlier]));
+            can_wait.then(|| union(graph, &done[earlier], &group, limits)).flatten().map(|both| (earlier, both))
+        });
+        if let Some((earlier, both)) = found {
+            done.remove(earlier);
+            group = both;
+        }
+        done.push(group);
+    }
+    done
+}
+
+fn are_alike(graph: &Graph, a: &Group, b: &Group) -> bool {
+    // An update's result is bound as its group's root, and f64 could take its sibling to the CPU.
+    let is_plain = |group: &Group| {
+        let members = group.members.iter().map(|member| member.value);
+        !graph[group.root()].op().is_some_and(Op::is_update)
+            && members
+                .chain(group.reads(graph).map(|read| read.edge.value))
+                .all(|value| graph[value].dtype != DType::F64)
+    };
+    matches!(a.kind, Kind::Map | Kind::Rows { .. })
+        && (a.kind, a.space()) == (b.kind, b.space())
+        && is_plain(a)
+        && is_plain(b)
+}
+
+fn needs(graph: &Graph, later: &Group, earlier: &Group) -> bool {
+    let mut inputs = later.members.iter().flat_map(|member| graph[member.value].inputs());
+    inputs.any(|edge| earlier.member(edge.value).is_some_and(|member| member.stored))
+}
+
+fn union(graph: &Graph, earlier: &Group, later: &Group, limits: Limits) -> Option<Group> {
+    let mut both = later.clone();
+    for member in &earlier.members {
+        // A value that is cheap to compute may be in both, and a kernel has one register for it.
+        match later.member(member.value) {
+            Some(twin) if twin.at != member.at => return None,
+            Some(_) => {}
+            None => both.members.push(member.clone()),
+        }
+    }
+    both.members.sort_by_key(|member| std::cmp::Reverse(member.value));
+    let fits = both.members.len() <= MAX_MEMBERS && both.bindings(graph, limits.binding_bytes) <= limits.bindings;
+    fits.then_some(both)
+}
