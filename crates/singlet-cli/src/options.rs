@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
-use serde::Serialize;
+use clap::Args;
 use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
 use singlet_models::data::{Column, Columns};
 use singlet_models::{Companion, Model};
@@ -127,13 +126,6 @@ impl PrecisionFlag {
         }
         Ok(model.set_precision(precision)?)
     }
-}
-
-#[derive(Clone, Copy, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Precision {
-    #[value(aliases = ["32", "32-true"])]
-    F32,
 }
 
 /// Parses a count that must be at least 1.

@@ -1,6 +1,7 @@
 //! The end-to-end tests, in one binary so that it links once.
 
 mod checkpoints;
+mod counts;
 mod encoders;
 mod fallback;
 mod known_faults;

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use serde::Serialize;
-use singlet::DeviceOptions;
+use singlet::{DeviceOptions, Precision};
 use singlet_diagnostics::bench::{self, Layout, Measurement, Mode, PROBLEMS, Problem, Request, Roofline};
 
-use crate::options::{self, Precision, positive};
+use crate::options::{self, positive};
 use crate::terminal::{self, print_field};
 
 #[derive(Args)]
@@ -27,7 +26,7 @@ pub struct Flags {
     /// The order of an image's axes in memory
     #[arg(long, alias = "tensor-layout", default_value = "nchw", ignore_case = true)]
     layout: LayoutName,
-    /// The type of the inputs and parameters
+    /// f32, bf16, f16, bf16-true or f64, as in `train`
     #[arg(long, default_value = "f32")]
     precision: Precision,
     /// How long to measure
@@ -53,13 +52,6 @@ enum LayoutName {
     Nhwc,
 }
 
-#[derive(Serialize)]
-struct Output {
-    precision: Precision,
-    #[serde(flatten)]
-    measurement: Measurement,
-}
-
 fn problem() -> impl TypedValueParser<Value = &'static Problem> {
     PossibleValuesParser::new(PROBLEMS.iter().map(|problem| problem.name))
         .try_map(|name| PROBLEMS.iter().find(|problem| problem.name == name).ok_or("there is no such problem"))
@@ -77,18 +69,21 @@ pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
     };
     let device = options::open(options.clone())?;
     // No spinner: its thread would take time from the work.
-    let request = Request { problem, mode, batch_size, problem_size, layout, seconds, roofline };
+    let request = Request { problem, mode, batch_size, problem_size, layout, precision, seconds, roofline };
     let measurement = bench::run(&request, &device, options)?;
     if layout == Layout::Nhwc && !measurement.has_images {
         terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
     }
-    if flags.json { terminal::print_json(&Output { precision, measurement }) } else { print(&measurement) }
+    if flags.json { terminal::print_json(&measurement) } else { print(&measurement) }
 }
 
 fn print(measured: &Measurement) -> Result<()> {
     let milliseconds = |seconds: f64| format!("{:.3} ms", 1e3 * seconds);
     let mode = if measured.mode == Mode::Training { "training" } else { "inference" };
-    print_field("problem", format_args!("{}, {mode}, batch {}", measured.problem, measured.batch_size))?;
+    print_field(
+        "problem",
+        format_args!("{}, {mode}, batch {}, {}", measured.problem, measured.batch_size, measured.precision),
+    )?;
     if measured.has_images {
         print_field("layout", if measured.layout == Layout::Nchw { "nchw" } else { "nhwc" })?;
     }

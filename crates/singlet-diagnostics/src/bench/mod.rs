@@ -8,7 +8,7 @@ mod roofline;
 mod workload;
 
 use serde::Serialize;
-use singlet::{Device, DeviceOptions, Report, Tensor};
+use singlet::{Device, DeviceOptions, Precision, Report, Tensor};
 use singlet_gpu::Ceilings;
 
 pub use self::problems::{PROBLEMS, Problem};
@@ -49,6 +49,8 @@ pub struct Request {
     pub problem_size: Option<usize>,
     /// How images lie in memory.
     pub layout: Layout,
+    /// As in training.
+    pub precision: Precision,
     /// How long to measure.
     pub seconds: f64,
     /// Whether to measure the adapter's limits too, and time each kernel against them.
@@ -64,6 +66,8 @@ pub struct Measurement {
     pub problem: &'static str,
     /// The device's name.
     pub device: String,
+    /// The precision that ran.
+    pub precision: Precision,
     /// The mode that ran.
     pub mode: Mode,
     /// The samples in a step.
@@ -152,7 +156,7 @@ impl<'a> Runner<'a> {
 
 /// Runs a benchmark on `device`. `options` are what it was opened with, and open a second one for the plain kernel.
 pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result<Measurement> {
-    let Request { problem, layout, seconds, .. } = *request;
+    let Request { problem, layout, precision, seconds, .. } = *request;
     let mode = request.mode.unwrap_or(problem.mode);
     let batch_size = request.batch_size.unwrap_or(problem.batch_size);
     if !(seconds.is_finite() && seconds >= 0.0) {
@@ -166,7 +170,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     }
     let steps_per_sample = request.problem_size.map_or(1, |size| size.div_ceil(batch_size));
 
-    let setting = Setting { device, mode, batch_size, layout };
+    let setting = Setting { device, mode, batch_size, layout, precision };
     let mut runner = Runner::new(problem, &setting)?;
     let (parameters, image_layout) = (runner.workload.parameters(), runner.workload.layout());
     let first_step_s = method::time(|| runner.step())?;
@@ -202,6 +206,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
         peer: concat!("singlet ", env!("CARGO_PKG_VERSION")),
         problem: problem.name,
         device: device.name().into(),
+        precision,
         mode,
         batch_size,
         layout: image_layout.unwrap_or(layout),

@@ -1,8 +1,8 @@
 //! The problems that train a network, layer for layer as the peers' programs do.
 
 use singlet::nn::{Embedding, LayerNorm, Linear, Lstm, Module, MultiheadAttention, RecurrentOptions, Visitor};
-use singlet::optim::{Adam, AdamW, Optimizer, Sgd};
-use singlet::{AttentionOptions, Device, Reduction, Tensor, Variable, no_grad};
+use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
+use singlet::{AttentionOptions, Device, Precision, Reduction, Tensor, Variable, no_grad};
 use singlet_models::ResNet;
 
 use super::workload::{Setting, Workload, read_loss, submit};
@@ -82,6 +82,8 @@ struct Network<M> {
     forward: fn(&M, &Tensor) -> singlet::Result<Tensor>,
     lesson: Lesson,
     optimizer: Option<Box<dyn Optimizer>>,
+    precision: Precision,
+    scaler: LossScaler,
 }
 
 impl Lesson {
@@ -94,19 +96,28 @@ impl Lesson {
     ) -> Result<Box<dyn Workload>> {
         let is_training = setting.mode == Mode::Training;
         model.set_training(is_training);
+        let precision = setting.precision;
+        model.cast_parameters(precision.weights())?;
         let optimizer = is_training.then(|| optimizer(model.parameters()));
-        Ok(Box::new(Network { model, forward, lesson: self, optimizer }))
+        Ok(Box::new(Network { model, forward, lesson: self, optimizer, precision, scaler: LossScaler::new() }))
     }
 }
 
 impl<M: Module> Workload for Network<M> {
     fn step(&mut self) -> Result<Vec<Tensor>> {
         let Lesson { inputs, targets, loss } = &self.lesson;
-        let forward = || (self.forward)(&self.model, inputs);
+        let forward = || self.precision.run(|| (self.forward)(&self.model, inputs));
         let Some(optimizer) = &mut self.optimizer else { return submit(vec![no_grad(forward)?]) };
-        let loss = loss(&forward()?, targets)?;
-        optimizer.step(&loss.backward()?)?;
-        read_loss(&loss)?;
+        let loss = self.precision.run(|| loss(&forward()?, targets))?;
+        if self.precision == Precision::F16 {
+            let mut gradients = self.scaler.backward(&loss)?;
+            let vitals = gradients.require_finite(&loss)?;
+            optimizer.step(&gradients)?;
+            self.scaler.update(&vitals)?;
+        } else {
+            optimizer.step(&loss.backward()?)?;
+            read_loss(&loss)?;
+        }
         Ok(Vec::new())
     }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_2_PI;
 
-use singlet::{AttentionOptions, Tensor, Variable, no_grad};
+use singlet::{AttentionOptions, DType, Precision, Tensor, Variable, no_grad};
 
 use super::Mode;
 use super::workload::{Setting, Workload, read_loss, submit};
@@ -89,6 +89,7 @@ struct Attention {
     operands: [Variable; 3],
     w: Tensor,
     mode: Mode,
+    precision: Precision,
 }
 
 const HEADS: usize = 4;
@@ -98,13 +99,13 @@ const DEPTH: usize = 64;
 pub fn attention(setting: &Setting) -> Result<Box<dyn Workload>> {
     let draw = || setting.batch(&[HEADS, LENGTH, DEPTH]);
     let operands = [draw()?, draw()?, draw()?].map(Variable::new);
-    Ok(Box::new(Attention { operands, w: draw()?, mode: setting.mode }))
+    Ok(Box::new(Attention { operands, w: draw()?, mode: setting.mode, precision: setting.precision }))
 }
 
 impl Attention {
     fn forward(&self) -> singlet::Result<Tensor> {
         let [queries, keys, values] = self.operands.each_ref().map(Variable::value);
-        queries.attention(&keys, &values, AttentionOptions::new().causal(true))
+        self.precision.run(|| queries.attention(&keys, &values, AttentionOptions::new().causal(true)))
     }
 }
 
@@ -154,6 +155,12 @@ fn differentiate(y: &Tensor, w: &Tensor, inputs: &[&Variable]) -> Result<Vec<Ten
 /// Compares a few thousand elements, spread over all rows and columns, with their `exact` values.
 fn compare(what: &str, result: &Tensor, tolerance: f64, exact: impl Fn(usize) -> f64) -> Result<()> {
     let found = result.to_vec::<f32>()?;
+    // A chain of a dozen ops rounds a dozen times.
+    let tolerance = match result.dtype() {
+        DType::BF16 => 12.0 * f64::from(singlet::bf16::EPSILON),
+        DType::F16 => 12.0 * f64::from(singlet::f16::EPSILON),
+        _ => tolerance,
+    };
     // An odd stride is in step with no power of two, so it meets every position in a tile.
     for index in (0..found.len()).rev().step_by((found.len() / 4096) | 1) {
         let (found, exact) = (f64::from(found[index]), exact(index));

@@ -43,7 +43,13 @@ mod tests {
 
     #[test]
     fn the_networks_have_the_sizes_of_the_peers_and_images_the_layout_asked_for() {
-        let setting = Setting { device: &Device::cpu(), mode: Mode::Training, batch_size: 1, layout: Layout::Nhwc };
+        let setting = Setting {
+            device: &Device::cpu(),
+            mode: Mode::Training,
+            batch_size: 1,
+            layout: Layout::Nhwc,
+            precision: Default::default(),
+        };
         let built = PROBLEMS.iter().map(|problem| (problem.build)(&setting).unwrap());
         let (sizes, layouts): (Vec<_>, Vec<_>) = built.map(|one| (one.parameters(), one.layout())).unzip();
         assert_eq!(sizes, [0, 0, 0, 601, 1_863_690, 5_260_288, 167_264, 25_557_032]);

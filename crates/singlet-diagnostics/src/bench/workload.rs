@@ -1,6 +1,6 @@
 //! What the problems have in common.
 
-use singlet::{Device, Tensor};
+use singlet::{Device, Precision, Tensor};
 
 use super::{Layout, Mode};
 use crate::{Error, Result};
@@ -12,6 +12,7 @@ pub struct Setting<'a> {
     pub mode: Mode,
     pub batch_size: usize,
     pub layout: Layout,
+    pub precision: Precision,
 }
 
 /// A problem's inputs and parameters, made once and already on the device.
@@ -47,8 +48,9 @@ impl Setting<'_> {
         if self.layout == Layout::Nhwc { ready(images.channels_last()?) } else { Ok(images) }
     }
 
+    /// In the dtype that products take.
     pub fn normal(&self, shape: &[usize]) -> Result<Tensor> {
-        ready(Tensor::normal(shape, 0.0, 1.0, self.device)?)
+        ready(Tensor::normal(shape, 0.0, 1.0, self.device)?.cast(self.precision.products()))
     }
 
     /// A batch of uniform classes or tokens. They are uploaded, as a user's are.

@@ -1,0 +1,58 @@
+//! The counts that decide a step's speed on any hardware, on the problems of `singlet bench`.
+
+use singlet::{Fallback, Precision};
+use singlet_diagnostics::bench::{self, Layout, Measurement, PROBLEMS, Request};
+use singlet_tests::{device, options, skip};
+
+const MIB: u64 = 1 << 20;
+
+/// A few steps of a problem, whose results `bench` checks. `None` on a device that binds too few buffers to fuse freely.
+fn measure(name: &str) -> Option<Measurement> {
+    if device().adapter().is_none_or(|adapter| adapter.limits.bindings < 16) {
+        skip(&format!("the counts of {name}, which are stated for 16 storage buffers"));
+        return None;
+    }
+    let request = Request {
+        problem: PROBLEMS.iter().find(|problem| problem.name == name).unwrap(),
+        mode: None,
+        batch_size: None,
+        problem_size: None,
+        layout: Layout::Nchw,
+        precision: Precision::F32,
+        seconds: 0.0,
+        roofline: false,
+    };
+    let options = options().fallback(Fallback::Deny);
+    let measured = bench::run(&request, &options.clone().open().unwrap(), options).unwrap();
+    assert_eq!(measured.pipelines_after_warmup, 0, "{measured:?}");
+    Some(measured)
+}
+
+#[test]
+fn a_tiny_network_is_one_submission() {
+    let Some(step) = measure("tiny-mlp") else { return };
+    assert!(step.dispatches_per_step <= 14 && step.submissions_per_step == 1, "{step:?}");
+}
+
+#[test]
+#[ignore = "takes seconds"]
+fn gelu_written_out_fuses_with_its_gradient() {
+    let Some(step) = measure("gelu") else { return };
+    assert!(step.dispatches_per_step <= 4 && step.bytes_per_step <= 100 * MIB, "{step:?}");
+}
+
+#[test]
+#[ignore = "takes seconds"]
+fn networks_take_few_dispatches() {
+    for (name, most) in [("mlp", 24), ("lstm", 130), ("transformer", 190)] {
+        let Some(step) = measure(name) else { continue };
+        assert!(step.dispatches_per_step <= most, "{step:?}");
+    }
+}
+
+#[test]
+#[ignore = "takes seconds"]
+fn attention_never_holds_its_scores() {
+    let Some(step) = measure("attention") else { return };
+    assert!(step.report.peak_bytes <= 64 * MIB, "{step:?}");
+}
