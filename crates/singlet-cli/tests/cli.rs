@@ -2,6 +2,8 @@
 
 #[path = "cli/checkpoints.rs"]
 mod checkpoints;
+#[path = "cli/check.rs"]
+mod check;
 #[path = "cli/hub.rs"]
 mod hub;
 

@@ -2,12 +2,14 @@
 
 mod checkpoints;
 mod counts;
+mod cases;
 mod encoders;
 mod fallback;
 mod known_faults;
 mod long;
 mod math;
 mod models;
+mod op_table;
 mod planner;
 mod pointer_generator;
 mod precision;

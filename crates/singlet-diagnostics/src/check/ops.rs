@@ -98,7 +98,9 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
     let x = inputs.get(0)?;
     let (input, optional) = (|index| inputs.get(index), |index| inputs.optional(index));
     let every_axis = || (0..x.rank() as isize).collect();
-    let dims = || a.get::<Option<Vec<isize>>>("dims").map(|dims| dims.unwrap_or_else(every_axis));
+    // PyTorch's reductions take an empty list for all the axes.
+    let listed = || a.get::<Option<Vec<isize>>>("dims");
+    let dims = || listed().map(|dims| dims.filter(|dims| !dims.is_empty()).unwrap_or_else(every_axis));
     let dim_or_all = || a.get::<Option<isize>>("dim").map(|dim| dim.map_or_else(every_axis, |dim| vec![dim]));
     let sizes = |name| a.get::<Vec<usize>>(name);
     Ok(match op {
@@ -171,7 +173,7 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
             x.slice(a.get("dim")?, a.get::<Option<isize>>("start")?, a.get::<Option<isize>>("end")?, a.get("step")?)
         }
         "slice_update" => x.slice_update(a.get("dim")?, a.get::<isize>("start")?, input(1)?),
-        "flip" => x.flip(&dims()?[..]),
+        "flip" => x.flip(&listed()?.unwrap_or_else(every_axis)[..]),
         "repeat" => x.repeat(&sizes("repeats")?),
         "pad" => x.pad(&a.get::<Vec<isize>>("pad")?, a.get("value")?),
         "tril" => x.tril(a.get("diagonal")?),

@@ -1,6 +1,7 @@
 //! Where tensors live and ops run.
 
 mod options;
+mod samples;
 mod survey;
 
 use std::cell::{Cell, RefCell};

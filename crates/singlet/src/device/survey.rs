@@ -1,9 +1,13 @@
 //! Asks the registry about each op, by recording it on sample tensors and planning it without running it.
 
+use std::iter::repeat;
+
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use singlet_plan::Kernel;
 
-use crate::{AttentionOptions, DType, Device, PassedOver, Result, Tensor};
+use super::samples::{SAMPLES, SIDE};
+use crate::{DType, Device, PassedOver, Result, Tensor};
 
 /// How one op runs in one dtype on a device.
 #[derive(Clone, Debug, Serialize)]
@@ -13,53 +17,14 @@ pub struct KernelChoice {
     pub op: &'static str,
     /// The dtype of its operands.
     pub dtype: DType,
-    /// The variants picked for operands of 64 by 64, joined by ` + `. `None` if the op needs the CPU.
+    /// The variants picked for operands of 64 by 64, joined by ` + `, or `"none"` if there is nothing to compute, as for
+    /// a view. `None` if the op needs the CPU.
     pub kernel: Option<String>,
     /// Why it needs the CPU.
     pub reason: Option<String>,
     /// The variants that were not picked.
     pub passed_over: Vec<PassedOver>,
 }
-
-/// An op applied to a square matrix, and to a vector of indices into it.
-type Sample = (&'static str, fn(&Tensor, &Tensor) -> Result<Tensor>);
-
-macro_rules! samples {
-    (unary: $($unary:ident)*; binary: $($binary:ident)*; $($name:literal => $sample:expr,)*) => {
-        &[
-            $((stringify!($unary), |x, _| x.$unary()),)*
-            $((stringify!($binary), |x, _| x.$binary(x)),)*
-            $(($name, $sample),)*
-        ]
-    };
-}
-
-const SAMPLES: &[Sample] = samples! {
-    unary: neg abs sign floor exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh sigmoid erf relu gelu gelu_tanh silu;
-    binary: add sub mul div pow maximum minimum eq ne lt le gt ge matmul;
-    "cast" => |x, _| Ok(x.cast(if x.dtype() == DType::F32 { DType::F16 } else { DType::F32 })),
-    "where" => |x, index| index.gt(0)?.select(x, x),
-    "dropout" => |x, _| x.dropout(0.5),
-    "sum" => |x, _| x.sum(-1, false),
-    "mean" => |x, _| x.mean(-1, false),
-    "amax" => |x, _| x.amax(-1, false),
-    "amin" => |x, _| x.amin(-1, false),
-    "argmax" => |x, _| x.argmax(-1, false),
-    "softmax" => |x, _| x.softmax(-1),
-    "log_softmax" => |x, _| x.log_softmax(-1),
-    "layer_norm" => |x, _| x.layer_norm(&[SIDE], None, None, 1e-5),
-    "rms_norm" => |x, _| x.rms_norm(&[SIDE], None, 1e-5),
-    "linear" => |x, _| x.linear(x, None),
-    "scaled_dot_product_attention" => |x, _| x.attention(x, x, AttentionOptions::new()),
-    "cat" => |x, _| Tensor::cat(&[x, x], 0),
-    "embedding" => |x, index| x.embedding(index, None),
-    "index_select" => |x, index| x.index_select(1, index),
-    "gather" => |x, index| x.gather(0, &index.expand(x.shape())?),
-    "scatter_add" => |x, index| x.scatter_add(0, &index.expand(x.shape())?, x),
-    "cross_entropy" => |x, index| x.cross_entropy(index),
-};
-
-const SIDE: usize = 64;
 
 impl Device {
     /// For each op and each dtype that it accepts, the kernels that the registry picks, or why the op needs the CPU.
@@ -83,16 +48,21 @@ impl Device {
                 choice.passed_over.extend(explained.passed_over);
             }
             choice.passed_over.retain(|other| !picked.contains(&other.kernel));
-            KernelChoice { kernel: choice.reason.is_none().then(|| picked.join(" + ")), ..choice }
+            let kernel = if kernels.is_empty() { "none".into() } else { picked.join(" + ") };
+            KernelChoice { kernel: choice.reason.is_none().then_some(kernel), ..choice }
         });
         Ok(survey.collect())
     }
 
-    /// Compiles, for each op and dtype of [`kernels`](Self::kernels), every variant that the device can run. Together
+    /// Compiles, for each primitive op and dtype, every variant that the device can run. Together
     /// with [`emit_shaders`](crate::DeviceOptions::emit_shaders), that writes them all out.
     pub fn compile_all_kernels(&self) -> Result<()> {
         let Some(gpu) = &self.0.gpu else { return Ok(()) };
-        self.survey()?.iter().flat_map(|(.., kernels)| kernels).try_for_each(|kernel| gpu.compile_variants(kernel))
+        let mut seen = FxHashSet::default();
+        let kernels = self.survey()?.into_iter().flat_map(|(_, dtype, kernels)| kernels.into_iter().zip(repeat(dtype)));
+        kernels
+            .filter(|(kernel, dtype)| seen.insert((kernel.family.name(), kernel.headline().0, *dtype)))
+            .try_for_each(|(kernel, _)| gpu.compile_variants(&kernel))
     }
 
     fn survey(&self) -> Result<Vec<(&'static str, DType, Vec<Kernel>)>> {
@@ -103,10 +73,10 @@ impl Device {
         let mut survey = Vec::new();
         for (op, sample) in SAMPLES {
             for matrix in &matrices {
-                // An op that refuses a dtype, or has nothing to do in it, gets no row.
+                // An op that refuses a dtype gets no row.
                 let Ok(result) = crate::random::preserving_state(|| sample(matrix, &index)) else { continue };
                 let kernels = self.executor().kernels(std::slice::from_ref(&result.view().node))?;
-                survey.extend((!kernels.is_empty()).then(|| (*op, matrix.dtype(), kernels)));
+                survey.push((*op, matrix.dtype(), kernels));
             }
         }
         Ok(survey)
