@@ -38,7 +38,8 @@ pub fn clipped(a: &Attributes, inputs: Inputs<'_>) -> Result<Vec<Tensor>, Stop> 
     let given = inputs.all()?;
     let variables: Vec<Variable> = given.iter().map(|&gradient| Variable::new(gradient.clone())).collect();
     let mut gradients = gradients(&variables, &given)?;
-    let norm = gradients.clip_norm(a.get("max_norm")?)?;
+    // The norm of half-precision gradients is f32, since it can outgrow f16.
+    let norm = gradients.clip_norm(a.get("max_norm")?)?.cast(inputs.get(0)?.dtype());
     Ok(variables.iter().filter_map(|variable| gradients.get(variable)).chain([norm]).collect())
 }
 
