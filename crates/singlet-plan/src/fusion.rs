@@ -172,7 +172,7 @@ impl Fusion<'_> {
         let reads =
             self.graph[value].inputs().iter().map(|edge| edge.layout.compose(&in_domain)).collect::<Option<_>>()?;
         group.members.push(Member { value, at, reads, stored });
-        (group.bindings(self.graph, self.limits.binding_bytes) <= self.limits.bindings).then_some(group)
+        group.can_bind(self.graph, self.limits).then_some(group)
     }
 
     /// Whether `value` is the same product as those in the group, but for the offset of its right factor.

@@ -3,6 +3,7 @@
 use singlet_ir::{Dims, Layout, MatrixAxes, Op};
 use smallvec::SmallVec;
 
+use crate::Limits;
 use crate::trace::{Edge, Graph, ValueId};
 
 /// Ops over one space. Every layout in the group has that space as its shape.
@@ -125,11 +126,24 @@ impl Group {
         self.members.binary_search_by(|member| value.cmp(&member.value)).ok().map(|index| &self.members[index])
     }
 
+    /// Whether the group has few enough buffers, and no row that spans more than a binding: windows cannot cut a row.
+    pub fn can_bind(&self, graph: &Graph, limits: Limits) -> bool {
+        let rank = self.space().len();
+        let row = if let Kind::Rows { axes } = self.kind { rank - axes..rank } else { 0..0 };
+        let row_fits = |(value, layout): (ValueId, &Layout)| {
+            let row_bytes = || layout.along(row.clone()).span().len() * graph[value].dtype.bytes();
+            graph[value].bytes() <= limits.binding_bytes || row_bytes() <= limits.binding_bytes
+        };
+        let stores = self.members.iter().filter(|member| member.stored).map(|member| (member.value, &member.at));
+        let mut operands = self.reads(graph).map(|read| (read.edge.value, read.layout)).chain(stores);
+        self.bindings(graph, limits.binding_bytes) <= limits.bindings && (row.is_empty() || operands.all(row_fits))
+    }
+
     /// How many buffers the group binds, if none is written in place.
     ///
     /// A value that is larger than `binding_bytes` is bound once for each way in which it is read, since those may
     /// reach parts of it that are far apart.
-    pub fn bindings(&self, graph: &Graph, binding_bytes: usize) -> usize {
+    fn bindings(&self, graph: &Graph, binding_bytes: usize) -> usize {
         let mut distinct: SmallVec<[Read<'_>; 16]> = SmallVec::new();
         for read in self.reads(graph) {
             let is_whole = graph[read.edge.value].bytes() <= binding_bytes;

@@ -63,6 +63,6 @@ fn union(graph: &Graph, earlier: &Group, later: &Group, limits: Limits) -> Optio
         }
     }
     both.members.sort_by_key(|member| std::cmp::Reverse(member.value));
-    let fits = both.members.len() <= MAX_MEMBERS && both.bindings(graph, limits.binding_bytes) <= limits.bindings;
+    let fits = both.members.len() <= MAX_MEMBERS && both.can_bind(graph, limits);
     fits.then_some(both)
 }
