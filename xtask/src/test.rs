@@ -40,6 +40,7 @@ pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
         Environment::default()
     });
     common.set("CARGO_BIN_EXE_singlet", &setup.cli);
+    common.set("SINGLET_CACHE", workspace.target.join("singlet-cache"));
     let runner = Runner { common };
 
     if options.is_everything() {

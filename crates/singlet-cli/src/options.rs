@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
 use singlet_models::data::{Column, Columns};
 use singlet_models::{Companion, Model};
@@ -35,6 +36,12 @@ pub struct DeviceFlags {
     /// Write a Chrome/Perfetto trace here, and print the costliest kernels [env: SINGLET_PROFILE]
     #[arg(long, global = true, value_name = "FILE")]
     profile: Option<PathBuf>,
+    /// Time matmul kernels and keep the fastest: on or off [default: on for hardware] [env: SINGLET_AUTOTUNE]
+    #[arg(long, global = true, value_name = "SWITCH", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    autotune: Option<bool>,
+    /// Run op by op, and name the one that a NaN or an infinity comes from [env: SINGLET_DEBUG_NAN]
+    #[arg(long, global = true)]
+    debug_nan: bool,
 }
 
 impl DeviceFlags {
@@ -55,6 +62,8 @@ impl DeviceFlags {
         let options = self.memory_limit.into_iter().fold(options, DeviceOptions::memory_limit);
         let options = self.fallback.into_iter().fold(options, DeviceOptions::fallback);
         let options = self.profile.into_iter().fold(options, DeviceOptions::profile);
+        let options = self.autotune.into_iter().fold(options, DeviceOptions::autotune);
+        let options = if self.debug_nan { options.debug_nan(true) } else { options };
         Ok(self.emit_shaders.into_iter().fold(options, DeviceOptions::emit_shaders))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pulp::Arch;
-use singlet_ir::{DType, Error, Result};
+use singlet_ir::{DType, Error, Result, host_vec};
 use singlet_plan::{Arguments, Backend, Binding, Buffer, Family, Instruction, Kernel, Limits, Prepared, Unsupported};
 use smallvec::SmallVec;
 
@@ -108,7 +108,9 @@ impl Backend for Cpu {
     }
 
     fn read(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Vec<u8>> {
-        Ok(memory_holding(buffer, &bytes)?.frozen()[bytes].to_vec())
+        let mut data = host_vec(bytes.len())?;
+        data.extend_from_slice(&memory_holding(buffer, &bytes)?.frozen()[bytes]);
+        Ok(data)
     }
 
     fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {

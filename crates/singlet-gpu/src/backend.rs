@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 use singlet_ir::{DType, Result};
 use singlet_plan::{
     Arguments, Backend, Buffer, Counters, Kernel, Limits, Prepared, Profiler, Stopwatch, Transfer, Unsupported,
@@ -12,11 +13,14 @@ use smallvec::SmallVec;
 
 use crate::compiled::{Compiled, Launch};
 use crate::context::{Context, DRIVER};
-use crate::gate::{Gate, Source};
+use crate::disk_cache::DiskCache;
+use crate::gate::Gate;
 use crate::memory::Memory;
-use crate::recorder::{ALIGNMENT, Delivery, MAX_UNIFORM_BYTES, Recorder};
+use crate::pipeline_cache::PipelineCache;
+use crate::recorder::{ALIGNMENT, Delivery, Recorder};
 use crate::registry::{Choice, Registry};
-use crate::variants::Variant;
+use crate::trials::Verdicts;
+use crate::tuning::Tuner;
 use crate::{Adapter, Feature, LimitSet};
 
 /// More bindings than this make shaders larger, and fusion no better.
@@ -37,6 +41,8 @@ pub struct Request {
     pub binding_bytes: Option<u64>,
     /// A lower limit on the size of a buffer.
     pub buffer_bytes: Option<u64>,
+    /// A lower limit on the workgroups along one axis of a dispatch.
+    pub workgroups_per_axis: Option<u32>,
     /// Another bound on the [`effort`](Kernel::effort) of one submission.
     pub max_effort: Option<usize>,
     /// Variants, families and ops to take out of the registry.
@@ -45,7 +51,16 @@ pub struct Request {
     pub only: Vec<String>,
     /// A folder to write each compiled shader to.
     pub emit_shaders: Option<PathBuf>,
+    /// Another folder than the user's for verdicts, tuning results and compiled pipelines.
+    pub cache: Option<PathBuf>,
+    /// Whether to time variants. By default that is done on hardware only.
+    pub autotune: Option<bool>,
+    /// Changes to shaders.
+    pub patches: Vec<Patch>,
 }
+
+/// The name of a variant or a family, and what is done to the WGSL of its shaders.
+pub type Patch = (String, fn(&str) -> String);
 
 /// The wgpu backend. Clones share one device.
 #[derive(Clone)]
@@ -54,12 +69,19 @@ pub struct Gpu(Arc<Guarded>);
 /// Drops the device under the driver's lock.
 struct Guarded(Option<Open>);
 
-struct Open {
+pub struct Open {
     recorder: Mutex<Recorder>,
-    gate: Mutex<Gate>,
-    registry: Registry,
-    profiler: Arc<Profiler>,
-    context: Context,
+    pub gate: Gate,
+    pub registry: Registry,
+    pub verdicts: Verdicts,
+    /// `None` if tuning is off.
+    pub tuner: Option<Mutex<Tuner>>,
+    /// The variants that have been warned of for not compiling.
+    pub passed_over: Mutex<FxHashSet<&'static str>>,
+    pub patches: Vec<Patch>,
+    pub disk: DiskCache,
+    pub profiler: Arc<Profiler>,
+    pub context: Context,
 }
 
 /// A read that was started.
@@ -80,11 +102,23 @@ impl Gpu {
     pub fn open(request: &Request, profiler: Arc<Profiler>) -> Result<Self> {
         let _driver = DRIVER.lock();
         let context = Context::open(request)?;
-        let registry = Registry::new(context.capabilities(), &request.without, &request.only)?;
-        let gate = Mutex::new(Gate::new(request.emit_shaders.clone())?);
-        let recorder = Mutex::new(Recorder::new(&context));
-        context.check()?;
-        Ok(Self(Arc::new(Guarded(Some(Open { recorder, gate, registry, profiler, context })))))
+        let disk = DiskCache::new(request.cache.as_deref(), &context.adapter);
+        // A software adapter takes seconds to compile each rival, and the table's order was measured on such adapters.
+        let tunes = request.autotune.unwrap_or(!context.capabilities().is_software);
+        let open = Open {
+            recorder: Mutex::new(Recorder::new(&context)),
+            gate: Gate::new(request.emit_shaders.clone(), PipelineCache::open(&context, &disk))?,
+            registry: Registry::new(context.capabilities(), &request.without, &request.only)?,
+            verdicts: Verdicts::new(),
+            tuner: tunes.then(Mutex::default),
+            passed_over: Mutex::default(),
+            patches: request.patches.clone(),
+            disk,
+            profiler,
+            context,
+        };
+        open.context.check()?;
+        Ok(Self(Arc::new(Guarded(Some(open)))))
     }
 
     /// The adapter, with the features and limits that the device was opened with.
@@ -122,7 +156,7 @@ impl Gpu {
         self.record(|recorder, context| compiled(kernel).launch(recorder, context, &launch, stopwatch))
     }
 
-    fn open_parts(&self) -> &Open {
+    pub(crate) fn open_parts(&self) -> &Open {
         self.0.0.as_ref().expect("the device is open until it is dropped")
     }
 
@@ -132,28 +166,6 @@ impl Gpu {
         let mut recorder = open.recorder.lock();
         open.context.check()?;
         record(&mut recorder, &open.context)
-    }
-}
-
-impl Open {
-    fn compile(&self, variant: &Variant, kernel: &Kernel) -> Result<Result<Compiled, String>> {
-        let shader = variant.write(kernel, &self.context.capabilities());
-        if shader.uniforms.bytes() > MAX_UNIFORM_BYTES {
-            return Ok(Err("its operands have too many axes".into()));
-        }
-        let writable: Vec<bool> = kernel.bindings.iter().map(|binding| binding.writable).collect();
-        let may_use_f64 = variant.declares_f64 && crate::registry::has_f64(kernel);
-        let source = Source {
-            name: variant.name,
-            text: &shader.text,
-            writable: &writable,
-            may_use_f64,
-            requires: variant.requires(),
-        };
-        let _entered = self.context.enter();
-        let compile = || self.gate.lock().compile(&self.context, &source);
-        let pipeline = self.profiler.span("compile", || variant.name.into(), compile)?;
-        Ok(pipeline.map(|pipeline| Compiled::new(variant.name, kernel, shader, pipeline)))
     }
 }
 
@@ -206,19 +218,11 @@ impl Backend for Gpu {
     }
 
     fn prepare(&self, kernel: &Kernel) -> Result<Result<Prepared, Unsupported>> {
-        let open = self.open_parts();
-        let candidates = match open.registry.candidates(kernel) {
-            Ok(candidates) => candidates,
-            Err(unsupported) => return Ok(Err(unsupported)),
-        };
-        for variant in candidates {
-            match open.compile(variant, kernel)? {
-                Ok(compiled) => return Ok(Ok(Box::new(compiled))),
-                Err(reason) => tracing::warn!("the kernel {} is passed over: {reason}", variant.name),
-            }
-        }
-        let (op, dtype) = kernel.headline();
-        Ok(Err(Unsupported { op, dtype, reason: "none of its kernels compiles".into() }))
+        Ok(self.prepare_each(&[kernel])?.remove(0))
+    }
+
+    fn prepare_all(&self, kernels: &[&Kernel]) -> Result<Vec<Result<Prepared, Unsupported>>> {
+        self.prepare_each(kernels)
     }
 
     fn variant(&self, kernel: &Prepared) -> &'static str {
@@ -288,8 +292,7 @@ impl Backend for Gpu {
             let recorder = open.recorder.lock();
             (recorder.receipts.serial - 1, recorder.bind_groups.created)
         };
-        let gate = open.gate.lock();
-        let (pipelines, fp64_pipelines) = (gate.compiled, gate.compiled_with_f64);
+        let (pipelines, fp64_pipelines) = open.gate.counts();
         Counters { pipelines, fp64_pipelines, submissions, bind_groups, ..open.context.counters() }
     }
 }

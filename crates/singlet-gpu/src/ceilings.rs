@@ -65,9 +65,17 @@ impl<'a> Loop<'a> {
     fn new(context: &'a Context, template: &str, [first, second]: &[wgpu::Buffer; 2]) -> Result<Self> {
         let text =
             instantiate(template, &[("THREADS", THREADS), ("TURNS", TURNS), ("ROUNDS", ROUNDS), ("QUADS", QUADS)]);
-        let source =
-            Source { name: "ceiling", text: &text, writable: &[false, true], may_use_f64: false, requires: &[] };
-        let pipeline = Gate::new(None)?.compile(context, &source)?.map_err(|reason| context.error(reason))?;
+        let source = Source {
+            name: "ceiling",
+            text: &text,
+            writable: &[false, true],
+            may_use_f64: false,
+            requires: &[],
+            is_patched: false,
+        };
+        let pipeline = Gate::new(None, None)?
+            .compile(context, &source, &Default::default())?
+            .map_err(|reason| context.error(reason))?;
         let uniforms = context.buffer(16, wgpu::BufferUsages::UNIFORM);
         let bind_groups = [[&uniforms, first, second], [&uniforms, second, first]].map(|buffers| {
             let entry = |binding: u32| wgpu::BindGroupEntry {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use singlet_ir::{Error, Result};
-use singlet_plan::{Kernel, Stopwatch};
+use singlet_plan::{Kernel, Prepared, Stopwatch};
 use smallvec::SmallVec;
 
 use crate::bind_groups::Bound;
@@ -15,6 +15,7 @@ use crate::recorder::{ALIGNMENT, Dispatch, Recorder};
 use crate::shader::{Shader, Uniforms};
 
 /// All that a launch needs is worked out here once, since the launch is on every step's path.
+#[derive(Clone)]
 pub struct Compiled {
     pub variant: &'static str,
     pub pipeline: Arc<Pipeline>,
@@ -32,6 +33,12 @@ pub struct Launch<'a> {
     pub memories: &'a [&'a Memory],
     pub offsets: &'a [isize],
     pub scalars: &'a [f64],
+}
+
+impl From<Compiled> for Prepared {
+    fn from(compiled: Compiled) -> Self {
+        Box::new(compiled)
+    }
 }
 
 impl Compiled {
@@ -101,13 +108,13 @@ impl Compiled {
         stopwatch: Option<Stopwatch>,
     ) -> Result<()> {
         let mut copies = Vec::new();
-        for Bound { memory, bytes } in dispatch.bindings {
+        for (binding, Bound { memory, bytes }) in dispatch.bindings.iter().enumerate() {
             if !memory.straddles(bytes) {
                 copies.push(None);
                 continue;
             }
             let size = bytes.end - bytes.start;
-            let copy = recorder.allocate(context, size)?.ok_or_else(|| Error::OutOfMemory {
+            let copy = recorder.scratch(context, binding, size)?.ok_or_else(|| Error::OutOfMemory {
                 device: context.adapter.name.clone(),
                 requested: size as usize,
                 held: dispatch.bindings.iter().map(|bound| bound.memory.bytes() as usize).sum(),
@@ -117,13 +124,13 @@ impl Compiled {
             copies.push(Some(copy));
         }
         let bindings = dispatch.bindings.iter().zip(&copies).map(|(Bound { memory, bytes }, copy)| match copy {
-            Some(copy) => Bound { memory: copy, bytes: 0..copy.bytes() },
+            Some(copy) => Bound { memory: copy, bytes: 0..bytes.end - bytes.start },
             None => Bound { memory, bytes: bytes.clone() },
         });
         recorder.dispatch(context, &Dispatch { bindings: &bindings.collect::<Vec<_>>(), ..*dispatch }, stopwatch)?;
         for ((bound, copy), &(_, is_written)) in dispatch.bindings.iter().zip(&copies).zip(&self.bindings) {
             if let Some(copy) = copy.as_ref().filter(|_| is_written) {
-                recorder.copy(context, copy, 0..copy.bytes(), bound.memory, bound.bytes.start);
+                recorder.copy(context, copy, 0..bound.bytes.end - bound.bytes.start, bound.memory, bound.bytes.start);
             }
         }
         Ok(())

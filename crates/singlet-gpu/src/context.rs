@@ -62,6 +62,8 @@ impl Context {
         limits.max_buffer_size = limits.max_buffer_size.min(request.buffer_bytes.unwrap_or(u64::MAX));
         let binding_bytes = limits.max_buffer_size.min(request.binding_bytes.unwrap_or(u64::MAX));
         limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(binding_bytes);
+        let workgroups = request.workgroups_per_axis.unwrap_or(u32::MAX);
+        limits.max_compute_workgroups_per_dimension = limits.max_compute_workgroups_per_dimension.min(workgroups);
 
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("singlet"),
@@ -132,6 +134,8 @@ impl Context {
     pub fn check(&self) -> Result<()> {
         match (self.faults.loss.get(), self.faults.error.get()) {
             (Some(reason), _) => Err(self.lost(reason)),
+            // wgpu tells of a loss only once the queue has drained, and refuses commands meanwhile.
+            _ if !self.core.0.is_valid() => Err(self.lost("it was destroyed or reset")),
             (None, Some(reason)) => Err(self.error(reason)),
             (None, None) => Ok(()),
         }

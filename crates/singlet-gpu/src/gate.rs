@@ -4,18 +4,22 @@
 //! no other code could hand it source text either.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use lru::LruCache;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use singlet_ir::{Error, Result};
+use singlet_plan::Profiler;
 
 use crate::Feature;
 use crate::context::Context;
+use crate::disk_cache::{DiskCache, fingerprint};
+use crate::pipeline_cache::PipelineCache;
 
 /// Plans keep their own pipelines alive, so this bounds only those that no plan uses.
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -48,6 +52,8 @@ pub struct Source<'a> {
     pub may_use_f64: bool,
     /// The other optional features that its entry declares.
     pub requires: &'a [Feature],
+    /// Some of the text is not Singlet's, so nothing is known of its loops.
+    pub is_patched: bool,
 }
 
 pub struct Pipeline {
@@ -74,28 +80,51 @@ impl Pipeline {
     }
 }
 
+/// A pipeline, or why the gate or the driver refused the shader.
+type Outcome = Result<Arc<Pipeline>, String>;
+
+/// Each shader has a lock of its own, so that threads compile side by side, and nothing twice.
+type Slot = Arc<Mutex<Option<Outcome>>>;
+
 pub struct Gate {
-    pipelines: LruCache<String, Arc<Pipeline>, FxBuildHasher>,
-    layouts: FxHashMap<Vec<bool>, Layout>,
+    /// By the shader's text.
+    outcomes: Mutex<LruCache<String, Slot, FxBuildHasher>>,
+    layouts: Mutex<FxHashMap<Vec<bool>, Layout>>,
+    driver_cache: Option<PipelineCache>,
     emit_to: Option<PathBuf>,
-    pub compiled: u64,
-    pub compiled_with_f64: u64,
+    counts: Mutex<(u64, u64)>,
 }
 
 impl Gate {
-    pub fn new(emit_to: Option<PathBuf>) -> Result<Self> {
+    pub fn new(emit_to: Option<PathBuf>, driver_cache: Option<PipelineCache>) -> Result<Self> {
         if let Some(folder) = &emit_to {
             std::fs::create_dir_all(folder).map_err(|error| file_error(folder, error))?;
         }
-        let pipelines = LruCache::with_hasher(MAX_CACHED, FxBuildHasher);
-        Ok(Self { pipelines, layouts: FxHashMap::default(), emit_to, compiled: 0, compiled_with_f64: 0 })
+        let outcomes = Mutex::new(LruCache::with_hasher(MAX_CACHED, FxBuildHasher));
+        Ok(Self { outcomes, layouts: Mutex::default(), driver_cache, emit_to, counts: Mutex::default() })
     }
 
-    /// The shader's pipeline. The inner error says why the gate or the driver refused it.
-    pub fn compile(&mut self, context: &Context, source: &Source<'_>) -> Result<Result<Arc<Pipeline>, String>> {
-        if let Some(pipeline) = self.pipelines.get(source.text) {
-            return Ok(Ok(pipeline.clone()));
+    /// How many pipelines have been made, and how many of them use f64.
+    pub fn counts(&self) -> (u64, u64) {
+        *self.counts.lock()
+    }
+
+    /// Keeps what the driver has compiled for the next run.
+    pub fn save(&self, disk: &DiskCache) {
+        self.driver_cache.iter().for_each(|cache| cache.save_if_worthwhile(disk));
+    }
+
+    pub fn compile(&self, context: &Context, source: &Source<'_>, profiler: &Profiler) -> Result<Outcome> {
+        let known = self.outcomes.lock().get_or_insert_ref(source.text, Arc::default).clone();
+        let mut known = known.lock();
+        if let Some(outcome) = &*known {
+            return Ok(outcome.clone());
         }
+        let outcome = profiler.span("compile", || source.name.into(), || self.admit(context, source))?;
+        Ok(known.insert(outcome).clone())
+    }
+
+    fn admit(&self, context: &Context, source: &Source<'_>) -> Result<Outcome> {
         let declared: Vec<Feature> =
             source.requires.iter().copied().chain(source.may_use_f64.then_some(Feature::F64)).collect();
         let whole = completed(source.text, &declared);
@@ -109,18 +138,24 @@ impl Gate {
             emit(folder, source.name, &whole, &module, &info)?;
         }
 
-        let number = self.layouts.len();
-        let layout =
-            self.layouts.entry(source.writable.into()).or_insert_with(|| layout(context, number, source.writable));
-        let created = context.attempt(|device| create(device, source.name, module, &layout.pipeline));
+        let _entered = context.enter();
+        let (start, layout) = (Instant::now(), self.layout_for(context, source.writable));
+        let cache = self.driver_cache.as_ref();
+        let created = context.attempt(|device| create(device, source, module, &layout.pipeline, cache));
         context.check()?;
+        cache.inspect(|cache| cache.note_compiled(start.elapsed()));
         Ok(created.map_err(|error| format!("the driver refused it: {error}")).map(|pipeline| {
-            let pipeline = Arc::new(Pipeline { pipeline, layout: layout.clone() });
-            self.pipelines.put(source.text.into(), pipeline.clone());
-            self.compiled += 1;
-            self.compiled_with_f64 += u64::from(source.may_use_f64);
-            pipeline
+            let (all, with_f64) = &mut *self.counts.lock();
+            *all += 1;
+            *with_f64 += u64::from(source.may_use_f64);
+            Arc::new(Pipeline { pipeline, layout })
         }))
+    }
+
+    fn layout_for(&self, context: &Context, writable: &[bool]) -> Layout {
+        let mut layouts = self.layouts.lock();
+        let number = layouts.len();
+        layouts.entry(writable.into()).or_insert_with(|| layout(context, number, writable)).clone()
     }
 }
 
@@ -140,16 +175,17 @@ pub fn inspect(text: &str, allowed: &[Feature]) -> Result<(naga::Module, ModuleI
 
 fn create(
     device: &wgpu::Device,
-    name: &str,
+    &Source { name, is_patched, .. }: &Source<'_>,
     module: naga::Module,
     layout: &wgpu::PipelineLayout,
+    cache: Option<&PipelineCache>,
 ) -> wgpu::ComputePipeline {
     let descriptor =
         wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
     // A guard on each loop and division would sit in every inner loop. Buffer accesses stay checked.
     let checks = wgpu::ShaderRuntimeChecks {
-        force_loop_bounding: false,
-        int_div_checks: false,
+        force_loop_bounding: is_patched,
+        int_div_checks: is_patched,
         ..wgpu::ShaderRuntimeChecks::checked()
     };
     // SAFETY: every loop in Singlet's shaders counts up to a size that the host supplies, or halves down to 0. They
@@ -165,7 +201,7 @@ fn create(
             constants: &[],
             zero_initialize_workgroup_memory: false,
         },
-        cache: None,
+        cache: cache.map(|cache| &cache.raw),
     })
 }
 
@@ -186,7 +222,7 @@ fn layout(context: &Context, number: usize, writable: &[bool]) -> Layout {
 
 /// Writes the shader as WGSL and as SPIR-V, under a name that depends only on its text.
 fn emit(folder: &Path, name: &str, text: &str, module: &naga::Module, info: &ModuleInfo) -> Result<()> {
-    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
+    let hash = fingerprint(text);
     let path = |extension: &str| folder.join(format!("{name}-{hash:016x}.{extension}"));
     let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };
     let words =

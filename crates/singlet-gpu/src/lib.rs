@@ -1,7 +1,8 @@
 //! Internal to Singlet: the wgpu backend. Depend on `singlet` instead; nothing here is stable.
 //!
-//! For each kernel the `registry` picks a variant, `shader` writes it out, the `gate` makes a pipeline of it, and the
-//! `recorder` puts its dispatches on the queue.
+//! For each kernel the `registry` ranks the variants, `tuning` may reorder them, and `prepare` takes the first that has
+//! passed its `trials`. `shader` writes it out, the `gate` makes a pipeline of it, and the `recorder` puts its
+//! dispatches on the queue.
 
 mod adapter;
 mod backend;
@@ -10,17 +11,23 @@ mod capabilities;
 mod ceilings;
 mod compiled;
 mod context;
+mod disk_cache;
+mod exercise;
 mod gate;
 mod memory;
+mod pipeline_cache;
+mod prepare;
 mod receipts;
 mod recorder;
 mod registry;
 mod shader;
 mod timestamps;
+mod trials;
+mod tuning;
 mod variants;
 
 pub use adapter::{Adapter, AdapterKind, Support, adapters};
-pub use backend::{Gpu, Request};
+pub use backend::{Gpu, Patch, Request};
 pub use capabilities::{AdapterLimits, Feature, Features, LimitSet};
 pub use ceilings::Ceilings;
 pub use registry::{Choice, PassedOver, variant_names};

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use singlet_ir::Result;
+use rustc_hash::FxHashMap;
+use singlet_ir::{Result, host_vec};
 use singlet_plan::Stopwatch;
 
 use crate::bind_groups::{BindGroups, Bound};
@@ -52,6 +53,8 @@ pub struct Recorder {
     /// The last submission that was made only to empty the staging memory.
     last_upload: u64,
     timestamps: Option<Timestamps>,
+    /// By binding. See [`scratch`](Self::scratch).
+    scratch: FxHashMap<usize, Arc<Memory>>,
     pub bind_groups: BindGroups,
     pub receipts: Receipts,
 }
@@ -69,6 +72,7 @@ impl Recorder {
             staged_bytes: 0,
             last_upload: 0,
             timestamps: None,
+            scratch: FxHashMap::default(),
             bind_groups: BindGroups::new(),
             receipts: Receipts::new(context),
         }
@@ -82,7 +86,20 @@ impl Recorder {
     /// `None` if the device has no room.
     pub fn allocate(&mut self, context: &Context, bytes: u64) -> Result<Option<Memory>> {
         self.bind_groups.evict();
-        Memory::new(context, bytes, &self.bind_groups.graveyard)
+        let memory = Memory::new(context, bytes, &self.bind_groups.graveyard)?;
+        if memory.is_none() {
+            self.scratch.clear();
+        }
+        Ok(memory)
+    }
+
+    /// At least `bytes` in one wgpu buffer, for this binding of one dispatch. It is kept for the next that needs it.
+    pub fn scratch(&mut self, context: &Context, binding: usize, bytes: u64) -> Result<Option<Arc<Memory>>> {
+        let memory = match self.scratch.remove(&binding).filter(|memory| memory.bytes() >= bytes) {
+            Some(memory) => Some(memory),
+            None => self.allocate(context, bytes.next_power_of_two())?.map(Arc::new),
+        };
+        Ok(memory.inspect(|memory| _ = self.scratch.insert(binding, memory.clone())))
     }
 
     /// A `stopwatch` needs a device that [has timestamps](Context::has_timestamps).
@@ -176,7 +193,7 @@ impl Recorder {
     /// Waits for the work before it, and returns these bytes.
     pub fn read(&mut self, context: &Context, memory: &Memory, bytes: Range<u64>) -> Result<Vec<u8>> {
         let part_bytes = Self::transfer_bytes(context);
-        let mut data = Vec::with_capacity((bytes.end - bytes.start) as usize);
+        let mut data = host_vec((bytes.end - bytes.start) as usize)?;
         for start in (bytes.start & !3..bytes.end).step_by(part_bytes as usize) {
             let part = start.max(bytes.start)..bytes.end.min(start + part_bytes);
             let delivery = self.start_read(context, memory, part).expect("a part fits in one submission");

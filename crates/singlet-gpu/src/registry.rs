@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use rustc_hash::FxHashSet;
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use singlet_ir::{Arithmetic, DType, Error, Pointwise, Reduction, Result};
 use singlet_plan::{Instruction, Kernel, Unsupported};
@@ -46,6 +47,8 @@ pub struct Registry {
     capabilities: Capabilities,
     /// Names of variants, families and ops.
     removed: FxHashSet<String>,
+    /// Variants that failed their trial, and how.
+    faults: Mutex<FxHashMap<&'static str, String>>,
 }
 
 impl Registry {
@@ -65,7 +68,11 @@ impl Registry {
             let rivals = VARIANTS.iter().filter(|variant| variant.family() == kept.family());
             removed.extend(rivals.map(|variant| variant.name.to_owned()).filter(|rival| !only.contains(rival)));
         }
-        Ok(Self { capabilities, removed })
+        Ok(Self { capabilities, removed, faults: Mutex::default() })
+    }
+
+    pub fn set_aside(&self, variant: &Variant, fault: &str) {
+        self.faults.lock().insert(variant.name, format!("it was set aside: {fault}"));
     }
 
     /// The variants that are able to run `kernel`, the best first.
@@ -125,7 +132,7 @@ impl Registry {
         if self.removed.contains(variant.name) || self.removed.contains(variant.family()) {
             return Some(REMOVED.into());
         }
-        variant.obstacle(kernel, &self.capabilities)
+        variant.obstacle(kernel, &self.capabilities).or_else(|| self.faults.lock().get(variant.name).cloned())
     }
 }
 

@@ -122,6 +122,12 @@ impl Variant {
         }
     }
 
+    /// Whether it is a product that adds each output's terms one by one, from the first. All such give the same bits.
+    pub fn adds_in_sequence(&self) -> bool {
+        use Matmul::{Naive, Register, Workgroup};
+        matches!(self.template, Template::Matmul(Naive { .. } | Register { .. } | Workgroup { .. }))
+    }
+
     /// Why it cannot run `kernel` on this device.
     pub fn obstacle(&self, kernel: &Kernel, capabilities: &Capabilities) -> Option<String> {
         if let Some(missing) = self.requires().iter().find(|&&feature| !capabilities.features.has(feature)) {

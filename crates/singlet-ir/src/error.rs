@@ -106,3 +106,14 @@ pub enum Error {
         reason: String,
     },
 }
+
+/// An empty vector with room for `len` elements. Where `Vec::with_capacity` would abort, this is an error.
+pub fn host_vec<T>(len: usize) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    vector.try_reserve_exact(len).map(|()| vector).map_err(|_| Error::OutOfMemory {
+        device: "the host".into(),
+        requested: len.saturating_mul(size_of::<T>()),
+        held: 0,
+        limit: None,
+    })
+}

@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use singlet_ir::Dims;
 
 use crate::gradients::{Collector, Place};
+use crate::origin::Origin;
 use crate::scope::with_setting;
 use crate::{DType, Gradients, Result, Tensor, autocast};
 
@@ -43,6 +44,8 @@ type Rule = dyn Fn(&Tensor, &[Tensor], &mut Vec<Tensor>) -> Result<Tensor> + Sen
 
 #[derive(Clone)]
 struct Edge {
+    /// The op whose gradient it is part of.
+    op: &'static str,
     input: Arc<Record>,
     shape: Dims,
     dtype: DType,
@@ -147,7 +150,8 @@ impl Tensor {
 
     fn with_edge(mut self, input: &Tensor, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
         let Some(record) = input.record.clone() else { return self };
-        let edge = Edge { input: record, shape: input.shape().into(), dtype: input.dtype(), saved, rule };
+        let op = Origin::current().map_or("view", |origin| origin.op);
+        let edge = Edge { op, input: record, shape: input.shape().into(), dtype: input.dtype(), saved, rule };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -186,6 +190,7 @@ impl Tensor {
         let root = self.record.clone().ok_or_else(|| {
             refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
         })?;
+        self.require_blameless()?;
         let seed = self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self);
 
         let mut gradients = Collector::new(root.packed_inputs());
@@ -207,9 +212,11 @@ impl Tensor {
                 },
             };
             let mut shared = Vec::new();
-            for Edge { input, shape, dtype, saved, rule } in edges {
+            for Edge { op, input, shape, dtype, saved, rule } in edges {
+                let _origin = Origin::backward(op);
                 activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
                 let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?.sum_to(&shape).cast(dtype);
+                part.require_blameless()?;
                 let id = input.id;
                 match waiting.entry(id) {
                     Entry::Vacant(slot) => _ = slot.insert((input, part)),

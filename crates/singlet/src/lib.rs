@@ -30,6 +30,7 @@ mod gradients;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod origin;
 mod precision;
 mod random;
 mod replacement;

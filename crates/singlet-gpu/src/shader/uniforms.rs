@@ -3,7 +3,7 @@
 use singlet_ir::Arithmetic;
 use smallvec::SmallVec;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Uniforms {
     /// Those of eight bytes come first, so that none needs padding.
     fields: Vec<(String, Source)>,

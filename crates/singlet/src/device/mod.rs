@@ -13,9 +13,10 @@ pub use options::{ByteSize, DeviceOptions, Selection};
 use singlet_cpu::Cpu;
 use singlet_gpu::Gpu;
 use singlet_ir::Node;
-use singlet_plan::{Backend, Download, Executor, Profiler, Settings};
+use singlet_plan::{Backend, Download, Executor, Profiler};
 pub use survey::KernelChoice;
 
+use crate::tensor::Culprits;
 use crate::{Adapter, KernelTime, Report, Result, Variable};
 
 /// A thread that records this many ops without asking for a value flushes anyway, so that its graph stays bounded.
@@ -38,6 +39,7 @@ struct Open {
     executor: Executor,
     gpu: Option<Gpu>,
     choice: String,
+    culprits: Option<Culprits>,
 }
 
 impl Device {
@@ -48,15 +50,15 @@ impl Device {
 
     /// The CPU. Every call gives the same device.
     pub fn cpu() -> Self {
-        static CPU: LazyLock<Device> = LazyLock::new(|| {
-            Device::new(None, DeviceOptions::new().settings(), Arc::default(), options::CPU_WAS_ASKED.into())
-        });
+        static CPU: LazyLock<Device> =
+            LazyLock::new(|| Device::new(None, &DeviceOptions::new(), Arc::default(), options::CPU_WAS_ASKED.into()));
         CPU.clone()
     }
 
-    fn new(gpu: Option<Gpu>, settings: Settings, profiler: Arc<Profiler>, choice: String) -> Self {
+    fn new(gpu: Option<Gpu>, options: &DeviceOptions, profiler: Arc<Profiler>, choice: String) -> Self {
         let backend = gpu.clone().map_or_else(|| Box::new(Cpu::new()) as Box<dyn Backend>, |gpu| Box::new(gpu));
-        Self(Arc::new(Open { executor: Executor::new(backend, Box::new(Cpu::new()), settings, profiler), gpu, choice }))
+        let executor = Executor::new(backend, Box::new(Cpu::new()), options.settings(), profiler);
+        Self(Arc::new(Open { executor, gpu, choice, culprits: options.traces_non_finite.then(Culprits::default) }))
     }
 
     /// The adapter's name, or `"CPU"`.
@@ -105,6 +107,11 @@ impl Device {
 
     pub(crate) fn executor(&self) -> &Executor {
         &self.0.executor
+    }
+
+    /// `None` unless the device was opened to trace values that are not finite.
+    pub(crate) fn culprits(&self) -> Option<&Culprits> {
+        self.0.culprits.as_ref()
     }
 
     /// Starts the work that `roots` and this thread's pending assignments need.

@@ -42,6 +42,7 @@ pub struct DeviceOptions {
     fallback: Fallback,
     is_unfused: bool,
     profile: Option<PathBuf>,
+    pub(super) traces_non_finite: bool,
 }
 
 impl DeviceOptions {
@@ -51,13 +52,16 @@ impl DeviceOptions {
     }
 
     /// The defaults, changed by `SINGLET_DEVICE`, `SINGLET_DISABLE`, `SINGLET_LIMITS`, `SINGLET_MEMORY_LIMIT`,
-    /// `SINGLET_FALLBACK`, `SINGLET_EMIT_SHADERS` and `SINGLET_PROFILE`.
+    /// `SINGLET_FALLBACK`, `SINGLET_EMIT_SHADERS`, `SINGLET_PROFILE`, `SINGLET_CACHE`, `SINGLET_AUTOTUNE` and
+    /// `SINGLET_DEBUG_NAN`.
     pub fn from_env() -> Result<Self> {
         let features = |list: &str| list.split(',').filter(|name| !name.trim().is_empty()).map(str::parse).collect();
         let request = Request {
             disabled: variable("SINGLET_DISABLE", features)?.unwrap_or_default(),
             limits: variable("SINGLET_LIMITS", str::parse)?.unwrap_or_default(),
             emit_shaders: path_variable("SINGLET_EMIT_SHADERS"),
+            cache: path_variable("SINGLET_CACHE"),
+            autotune: variable("SINGLET_AUTOTUNE", switch)?,
             ..Request::default()
         };
         Ok(Self {
@@ -67,6 +71,7 @@ impl DeviceOptions {
             fallback: variable("SINGLET_FALLBACK", str::parse)?.unwrap_or_default(),
             is_unfused: false,
             profile: path_variable("SINGLET_PROFILE"),
+            traces_non_finite: variable("SINGLET_DEBUG_NAN", switch)?.unwrap_or(false),
         })
     }
 
@@ -113,6 +118,39 @@ impl DeviceOptions {
     /// The device's [report](Device::report) then has the time of each kernel.
     pub fn profile(self, file: impl Into<PathBuf>) -> Self {
         Self { profile: Some(file.into()), ..self }
+    }
+
+    /// Keeps kernels' verdicts, tuning results and compiled pipelines in `folder`, not in the user's cache folder.
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.request.cache = Some(folder.into());
+        self
+    }
+
+    /// Says whether to time matmul kernels and keep the fastest, which changes no result. By default that is done on
+    /// hardware, and not on software adapters.
+    pub fn autotune(mut self, is_on: bool) -> Self {
+        self.request.autotune = Some(is_on);
+        self
+    }
+
+    /// With `true`, a NaN or an infinity is an error when it is read or meets a backward pass, and the error names the
+    /// op that it came from. Each op is then run and read back on its own, which is slow.
+    pub fn debug_nan(self, is_on: bool) -> Self {
+        Self { traces_non_finite: is_on, ..self }
+    }
+
+    /// Rewrites the WGSL of a variant or a family, to test what happens when a driver miscompiles it.
+    #[doc(hidden)]
+    pub fn patch_kernel(mut self, name: impl Into<String>, patch: fn(&str) -> String) -> Self {
+        self.request.patches.push((name.into(), patch));
+        self
+    }
+
+    /// Lowers the limit on workgroups along one axis of a dispatch, to test large dispatches with small tensors.
+    #[doc(hidden)]
+    pub fn dispatch_limit(mut self, workgroups: std::num::NonZeroU32) -> Self {
+        self.request.workgroups_per_axis = Some(workgroups.get());
+        self
     }
 
     /// Lowers the bound on the work in one submission, in multiply-adds, to test the splitting with small tensors.
@@ -167,7 +205,7 @@ impl DeviceOptions {
         }
         let profiler = Arc::new(self.profile.as_deref().map(Profiler::tracing).transpose()?.unwrap_or_default());
         let gpu = adapter.map(|adapter| Gpu::open(&Request { adapter, ..self.request.clone() }, profiler.clone()));
-        Ok(Device::new(gpu.transpose()?, self.settings(), profiler, choice))
+        Ok(Device::new(gpu.transpose()?, self, profiler, choice))
     }
 
     pub(super) fn settings(&self) -> Settings {
@@ -178,6 +216,14 @@ impl DeviceOptions {
 
 fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn switch(text: &str) -> Result<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "on" | "1" | "true" => Ok(true),
+        "off" | "0" | "false" => Ok(false),
+        _ => Err(Error::Setting { name: "switch", value: text.into(), expected: "on or off".into() }),
+    }
 }
 
 fn variable<T>(name: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {

@@ -10,6 +10,7 @@ use singlet_ir::Layout;
 
 pub(crate) use self::packing::{Collector, Place};
 pub use self::vitals::Vitals;
+use crate::origin::Origin;
 use crate::tensor::Checks;
 use crate::{Error, Operand, Result, Tensor, Variable};
 
@@ -75,6 +76,7 @@ impl Gradients {
 
     /// The L2 norm of all the gradients together, as a tensor with no axes.
     pub fn norm(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("norm");
         if self.unscaled_norm.get().is_none() {
             _ = self.unscaled_norm.set(self.sum_of_squares()?.sqrt()?);
         }

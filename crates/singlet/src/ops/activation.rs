@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{Operand, Result, Tensor};
 
 /// `sqrt(2 / pi)`.
@@ -14,12 +15,14 @@ const GELU_FLAT: f64 = 40.0;
 impl Tensor {
     /// `max(x, 0)`, whose gradient at 0 is 0.
     pub fn relu(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("relu");
         let y = self.detach().maximum(0)?;
         Ok(y.clone().with_gradient(self, [&y], |g, [y]| y.le(0.0)?.select(0.0, g)))
     }
 
     /// `x` where it is positive, and elsewhere `negative_slope * x`.
     pub fn leaky_relu(&self, negative_slope: f64) -> Result<Tensor> {
+        let _origin = Origin::forward("leaky_relu");
         self.activation(
             |x| x.gt(0.0)?.select(x, x.mul(negative_slope)?),
             move |x| x.gt(0.0)?.select(1.0, x.constant(negative_slope, x.dtype())),
@@ -28,6 +31,7 @@ impl Tensor {
 
     /// `log(1 + exp(beta * x)) / beta`, or just `x` where `beta * x` is above `threshold`. PyTorch's defaults are 1 and 20.
     pub fn softplus(&self, beta: f64, threshold: f64) -> Result<Tensor> {
+        let _origin = Origin::forward("softplus");
         self.under(Policy::Full).activation(
             |x| {
                 let scaled = x.mul(beta)?;
@@ -44,6 +48,7 @@ impl Tensor {
     /// `min(max(x, min), max)`, where a bound of `None` does not apply. Only elements within the bounds get a gradient.
     /// Integers stay integers between bounds that are whole numbers.
     pub fn clamp(&self, min: impl Into<Option<f64>>, max: impl Into<Option<f64>>) -> Result<Tensor> {
+        let _origin = Origin::forward("clamp");
         let (min, max) = (min.into(), max.into());
         let bound =
             |bound: f64| if f64::from(bound as i32) == bound { Operand::from(bound as i32) } else { bound.into() };
@@ -59,6 +64,7 @@ impl Tensor {
 
     /// GELU in its exact form, `x/2 * (1 + erf(x / sqrt(2)))`.
     pub fn gelu(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("gelu");
         fn cdf(x: &Tensor) -> Result<Tensor> {
             x.mul(FRAC_1_SQRT_2)?.erf()?.add(1.0)?.mul(0.5)
         }
@@ -70,6 +76,7 @@ impl Tensor {
 
     /// GELU in its tanh form, `x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))`, as in Flan-T5 and GPT-2.
     pub fn gelu_tanh(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("gelu_tanh");
         fn tanh_term(x: &Tensor) -> Result<Tensor> {
             x.square()?.mul(GELU_SCALE * GELU_CUBIC)?.add(GELU_SCALE)?.mul(x)?.tanh()
         }
@@ -86,6 +93,7 @@ impl Tensor {
 
     /// `x * sigmoid(x)`.
     pub fn silu(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("silu");
         self.activation(
             |x| x.mul(x.sigmoid()?),
             |x| {

@@ -11,6 +11,7 @@ use singlet_ir::{Dims, Reduction};
 use super::matmul::broadcast_product;
 use super::pad::Frame;
 use super::unary::wide;
+use crate::origin::Origin;
 use crate::random::{self, DropoutMask};
 use crate::tensor::broadcast_shapes;
 use crate::{AdapterKind, DType, Result, Tensor, autocast};
@@ -68,6 +69,7 @@ impl Tensor {
     /// `softmax(self @ keys^T * scale + bias) @ values`, for queries `[.., l, e]`, keys `[.., s, e]` and values
     /// `[.., s, v]` whose leading axes broadcast. A query with no key to attend to gives zeros, and no gradient.
     pub fn attention(&self, keys: &Tensor, values: &Tensor, options: AttentionOptions) -> Result<Tensor> {
+        let _origin = Origin::forward("attention");
         let shape = self.check_attention(keys, values, &options)?;
         let dtype =
             Tensor::product_dtype("attention", self, keys)?.promote(Tensor::product_dtype("attention", self, values)?);

@@ -1,6 +1,7 @@
 use singlet_ir::Dims;
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{Result, Tensor};
 
 /// The mean and the variance of each channel, as [`Tensor::batch_norm`] keeps them from batch to batch.
@@ -65,6 +66,7 @@ impl Tensor {
         options: BatchNormOptions,
     ) -> Result<(Tensor, Option<RunningStatistics>)> {
         const OP: &str = "batch_norm";
+        let _origin = Origin::forward(OP);
         let BatchNormOptions { running, is_training, momentum, eps } = options;
         let old = [running.as_ref().map(|old| &old.mean), running.as_ref().map(|old| &old.variance)];
         let channel_shape = self.channel_shape(OP, &[weight, bias, old[0], old[1]])?;

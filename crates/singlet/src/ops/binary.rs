@@ -4,6 +4,7 @@ use singlet_ir::Pointwise;
 
 use super::unary::wide;
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::tensor::broadcast_shapes;
 use crate::{DType, Error, Operand, Result, Tensor};
 
@@ -33,6 +34,7 @@ impl Tensor {
 
     /// `self + other`. On truth values, "or".
     pub fn add(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("add");
         let (a, b, dtype) = self.paired("add", other.into(), same)?;
         let sum =
             Tensor::map(if dtype == DType::Bool { Pointwise::Maximum } else { Pointwise::Add }, &[&a, &b], a.dtype());
@@ -41,6 +43,7 @@ impl Tensor {
 
     /// `self - other`.
     pub fn sub(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("sub");
         let (a, b, dtype) = self.paired("sub", other.into(), same)?;
         Ok(subtract(&a, &b)?.cast(dtype))
     }
@@ -53,6 +56,7 @@ impl Tensor {
 
     /// `self * other`. On truth values, "and".
     pub fn mul(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("mul");
         let (a, b, dtype) = self.paired("mul", other.into(), same)?;
         let product = Tensor::map(Pointwise::Mul, &[&a, &b], a.dtype());
         Ok(product.with_gradient(&a, [&b], |g, [b]| g.mul(b)).with_gradient(&b, [&a], |g, [a]| g.mul(a)).cast(dtype))
@@ -60,12 +64,14 @@ impl Tensor {
 
     /// `self / other`. Integers give f32; see [`floor_divide`](Self::floor_divide).
     pub fn div(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("div");
         let (a, b, dtype) = self.paired("div", other.into(), floating)?;
         Ok(divide(&a, &b).cast(dtype))
     }
 
     /// `self / other`, rounded down. An integer divisor of 0 is an error by the time the result is read.
     pub fn floor_divide(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("floor_divide");
         let other = other.into();
         let is_known_nonzero = other.number().is_some_and(|number| number != 0.0);
         let (a, b, dtype) = self.paired("floor_divide", other, |dtype| dtype.promote(DType::I32))?;
@@ -81,6 +87,7 @@ impl Tensor {
 
     /// What [`floor_divide`](Self::floor_divide) leaves over. It has the sign of `other`.
     pub fn remainder(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("remainder");
         let other = other.into();
         let (a, b, dtype) = self.paired("remainder", other.clone(), |dtype| dtype.promote(DType::I32))?;
         Ok(a.sub(a.floor_divide(other)?.mul(b)?)?.cast(dtype))
@@ -88,6 +95,7 @@ impl Tensor {
 
     /// `self` to the power `exponent`, as C's `pow`. Integers stay integers under a whole number that is not negative.
     pub fn pow(&self, exponent: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("pow");
         let exponent = exponent.into();
         let number = exponent.number();
         let (a, b, dtype) = self.paired("pow", exponent, |dtype| Policy::Full.apply(dtype.promote(DType::I32)))?;
@@ -112,6 +120,7 @@ impl Tensor {
 
     /// `log(exp(self) + exp(other))`, without overflow.
     pub fn logaddexp(&self, other: impl Into<Operand>) -> Result<Tensor> {
+        let _origin = Origin::forward("logaddexp");
         let (a, b, dtype) = self.paired("logaddexp", other.into(), |dtype| Policy::Full.apply(floating(dtype)))?;
         let (x, y) = (a.detach(), b.detach());
         // Equal infinities are no distance apart, though their difference is NaN.
@@ -215,6 +224,7 @@ fn subtract(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 pub fn divide(a: &Tensor, b: &Tensor) -> Tensor {
+    let _origin = Origin::forward("div");
     let quotient = Tensor::map(Pointwise::Div, &[a, b], a.dtype());
     quotient
         .clone()

@@ -5,6 +5,7 @@
 use singlet_ir::{Dims, Layout, MatrixAxes, Reduction};
 
 use super::window::{Sliding, Windows};
+use crate::origin::Origin;
 use crate::{Result, Tensor};
 
 /// With fewer windows than this in a sample, one product takes those of all the samples, so that its tiles are full.
@@ -56,6 +57,7 @@ impl<const N: usize> ConvOptions<N> {
 impl Tensor {
     /// [`conv2d`](Self::conv2d) along one axis: `[batch, channels, length]` with `[filters, channels / groups, taps]`.
     pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: ConvOptions<1>) -> Result<Tensor> {
+        let _origin = Origin::forward("conv1d");
         let [along] = self.check_convolution("conv1d", weight, bias, options)?;
         let (x, weight) = (self.unsqueeze(2)?, weight.unsqueeze(2)?);
         Ok(x.convolved("conv1d", &weight, bias, [Windows::singles(1), along], options.groups)?.without_axes(&[2]))
@@ -65,6 +67,7 @@ impl Tensor {
     /// adds a `bias` of `[filters]`. The kernel is not flipped. The result is [channels-last](Self::channels_last) if
     /// the input is.
     pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: ConvOptions<2>) -> Result<Tensor> {
+        let _origin = Origin::forward("conv2d");
         let windows = self.check_convolution("conv2d", weight, bias, options)?;
         self.convolved("conv2d", weight, bias, windows, options.groups)
     }

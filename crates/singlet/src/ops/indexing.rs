@@ -4,11 +4,13 @@
 use singlet_ir::Dims;
 
 use super::unary::wide;
+use crate::origin::Origin;
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
     /// For each position of `index`, which has this tensor's rank, the element that it names along `dim`.
     pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
+        let _origin = Origin::forward("gather");
         let (table, names) = (self.with_an_axis(), index.with_an_axis());
         let axis = table.existing_axis("gather", dim)?;
         table.require_room_for("gather", &names, Some(axis))?;
@@ -18,6 +20,7 @@ impl Tensor {
 
     /// The slices along `dim` that a vector of indices names.
     pub fn index_select(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
+        let _origin = Origin::forward("index_select");
         let table = self.with_an_axis();
         let axis = table.existing_axis("index_select", dim)?;
         let selected = table.gathered(axis, &table.spread_indices("index_select", axis, index)?);
@@ -26,6 +29,7 @@ impl Tensor {
 
     /// Looks up rows of this `[rows, width]` table. The row `padding_index` is read as usual, but gets no gradient.
     pub fn embedding(&self, index: &Tensor, padding_index: Option<isize>) -> Result<Tensor> {
+        let _origin = Origin::forward("embedding");
         let &[rows, width] = self.shape() else {
             return Err(Tensor::refuse("embedding", &[self, index], "the table has two axes"));
         };
@@ -49,6 +53,7 @@ impl Tensor {
 
     /// A copy of this tensor with each element of `source` added where the same position of `index` says, along `dim`.
     pub fn scatter_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+        let _origin = Origin::forward("scatter_add");
         let (base, names, source) = (self.with_an_axis(), index.with_an_axis(), source.with_an_axis());
         let axis = base.existing_axis("scatter_add", dim)?;
         base.require_room_for("scatter_add", &names, Some(axis))?;
@@ -61,6 +66,7 @@ impl Tensor {
 
     /// A copy of this tensor with `alpha` times each slice of `source` along `dim` added to the slice that `index` names.
     pub fn index_add(&self, dim: isize, index: &Tensor, source: &Tensor, alpha: f64) -> Result<Tensor> {
+        let _origin = Origin::forward("index_add");
         let (base, slices) = (self.with_an_axis(), source.with_an_axis());
         let axis = base.existing_axis("index_add", dim)?;
         let names = base.spread_indices("index_add", axis, index)?;

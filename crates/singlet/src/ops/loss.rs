@@ -3,6 +3,7 @@
 use singlet_ir::Dims;
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{Result, Tensor};
 
 /// How a loss combines its elements.
@@ -70,6 +71,7 @@ impl Tensor {
 
     /// [`cross_entropy`](Self::cross_entropy) with options.
     pub fn cross_entropy_with(&self, targets: &Tensor, options: LossOptions) -> Result<Tensor> {
+        let _origin = Origin::forward("cross_entropy");
         let targets = Targets::new("cross_entropy", self, targets, options)?;
         let (axis, smoothing) = (targets.axis, options.label_smoothing);
         self.under(Policy::Full).in_floats(|logits| {
@@ -93,6 +95,7 @@ impl Tensor {
 
     /// The negative log-likelihood: [`cross_entropy_with`](Self::cross_entropy_with) for log-probabilities.
     pub fn nll_loss(&self, targets: &Tensor, options: LossOptions) -> Result<Tensor> {
+        let _origin = Origin::forward("nll_loss");
         let targets = Targets::new("nll_loss", self, targets, options)?;
         self.under(Policy::Full).in_floats(|x| {
             targets.combine(&targets.expected(x, options.label_smoothing, |x| Ok(x.clone()))?.neg()?, options.reduction)
@@ -101,11 +104,13 @@ impl Tensor {
 
     /// The squared differences from `targets`, which have this shape and also get a gradient.
     pub fn mse_loss(&self, targets: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        let _origin = Origin::forward("mse_loss");
         self.elementwise_loss("mse_loss", targets, reduction, |x, targets| x.sub(targets)?.square())
     }
 
     /// The cross-entropy of `sigmoid(self)` against probabilities, which have this shape and also get a gradient.
     pub fn binary_cross_entropy_with_logits(&self, targets: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        let _origin = Origin::forward("binary_cross_entropy_with_logits");
         self.elementwise_loss("binary_cross_entropy_with_logits", targets, reduction, |logits, targets| {
             let (x, p) = (logits.detach(), targets.detach());
             // The large terms cancel first, so that a confident, right answer keeps its small loss.

@@ -6,6 +6,7 @@
 
 use super::unary::wide;
 use crate::autocast::{self, Policy};
+use crate::origin::Origin;
 use crate::{DType, Result, Tensor};
 
 /// The weights of one direction of one LSTM layer. Their rows are the input, forget, cell and output gates, in turn.
@@ -66,6 +67,7 @@ impl Tensor {
     /// `[steps, batch, hidden]`, and the final state.
     pub fn lstm(&self, weights: &LstmWeights, options: LstmOptions) -> Result<(Tensor, LstmState)> {
         const OP: &str = "lstm";
+        let _origin = Origin::forward(OP);
         let &[steps, batch, inputs] = self.shape() else {
             return Err(Tensor::refuse(OP, &[self], "it needs the axes [steps, batch, inputs]"));
         };

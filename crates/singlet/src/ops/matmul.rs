@@ -3,6 +3,7 @@
 use singlet_ir::Dims;
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::tensor::broadcast_shapes;
 use crate::{DType, Result, Tensor};
 
@@ -10,6 +11,7 @@ impl Tensor {
     /// The matrix product, as in NumPy: the last two axes multiply and the others broadcast. A vector on the left is a
     /// row and one on the right a column, and that added axis is dropped from the result.
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        let _origin = Origin::forward("matmul");
         let refuse = |reason: &str| Tensor::refuse("matmul", &[self, other], reason);
         let dtype = Tensor::product_dtype("matmul", self, other)?;
         if self.rank() == 0 || other.rank() == 0 {
@@ -35,6 +37,7 @@ impl Tensor {
 
     /// `x @ weight^T + bias`, for a `weight` of `[outputs, inputs]`.
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let _origin = Origin::forward("linear");
         let dtype = Tensor::product_dtype("linear", self, weight)?;
         let (&[outputs, inputs], Some((&given, batch))) = (weight.shape(), self.shape().split_last()) else {
             return Err(Tensor::refuse("linear", &[self, weight], "the input needs an axis, and the weight two"));

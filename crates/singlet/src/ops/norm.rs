@@ -3,6 +3,7 @@
 use singlet_ir::Dims;
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{Result, Tensor};
 
 impl Tensor {
@@ -14,12 +15,14 @@ impl Tensor {
         bias: Option<&Tensor>,
         eps: f64,
     ) -> Result<Tensor> {
+        let _origin = Origin::forward("layer_norm");
         let axes = self.trailing_axes("layer_norm", normalized_shape, [weight, bias])?;
         self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, true)?.affine(weight, bias))
     }
 
     /// `x / sqrt(mean(x^2) + eps) * weight` over the trailing axes, whose shape is `normalized_shape`.
     pub fn rms_norm(&self, normalized_shape: &[usize], weight: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+        let _origin = Origin::forward("rms_norm");
         let axes = self.trailing_axes("rms_norm", normalized_shape, [weight, None])?;
         self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, false)?.affine(weight, None))
     }
@@ -33,6 +36,7 @@ impl Tensor {
         bias: Option<&Tensor>,
         eps: f64,
     ) -> Result<Tensor> {
+        let _origin = Origin::forward("group_norm");
         let channel_shape = self.channel_shape("group_norm", &[weight, bias])?;
         let channels = self.shape()[1];
         if groups == 0 || !channels.is_multiple_of(groups) {

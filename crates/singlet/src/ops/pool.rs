@@ -3,6 +3,7 @@
 use singlet_ir::{Dims, Reduction};
 
 use super::window::{Sliding, Windows};
+use crate::origin::Origin;
 use crate::{Result, Tensor};
 
 /// The windows of a pooling op. Each pair is `[down, across]`.
@@ -60,6 +61,7 @@ impl Tensor {
     /// The maximum of each window of `[batch, channels, height, width]`, or NaN if it has one. Padding never wins, and
     /// the first of several maxima gets the gradient.
     pub fn max_pool2d(&self, options: PoolOptions) -> Result<Tensor> {
+        let _origin = Origin::forward("max_pool2d");
         let windows = options.windows("max_pool2d", self)?;
         self.pooled(windows, Tensor::window_maxima)
     }
@@ -67,6 +69,7 @@ impl Tensor {
     /// The mean of each window of `[batch, channels, height, width]`. Padding counts as zeros if `count_include_pad`,
     /// and is otherwise left out.
     pub fn avg_pool2d(&self, options: PoolOptions, count_include_pad: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("avg_pool2d");
         let windows = options.windows("avg_pool2d", self)?;
         if options.dilation != [1; 2] {
             return Err(Tensor::refuse("avg_pool2d", &[self], "only max pooling takes a dilation"));
@@ -78,6 +81,7 @@ impl Tensor {
     /// `i` covers the positions from `floor(i * n / m)` up to `ceil((i + 1) * n / m)`.
     pub fn adaptive_avg_pool2d(&self, output_size: [usize; 2]) -> Result<Tensor> {
         const OP: &str = "adaptive_avg_pool2d";
+        let _origin = Origin::forward(OP);
         if self.image_size(OP)?.contains(&0) {
             return Err(Tensor::refuse(OP, &[self], "the height and the width are 1 or more"));
         }

@@ -5,11 +5,13 @@ use singlet_ir::{Dims, Reduction};
 use super::pad::Frame;
 use super::unary::wide;
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{Axes, DType, Result, Tensor};
 
 impl Tensor {
     /// The sum over `dims`. Half types add up in f32, and truth values are counted.
     pub fn sum(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("sum");
         let axes = self.axes("sum", dims)?;
         let dtype = Policy::Full.apply(self.dtype().promote(DType::I32));
         Ok(self.total(&axes).cast(dtype).keeping(&axes, keepdim))
@@ -17,12 +19,14 @@ impl Tensor {
 
     /// The mean over `dims`. Over no elements it is NaN.
     pub fn mean(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("mean");
         let axes = self.axes("mean", dims)?;
         Ok(self.under(Policy::Full).in_floats(|x| x.average(&axes))?.keeping(&axes, keepdim))
     }
 
     /// `sum((x - mean)^2) / (n - correction)` over `dims`. A correction of 1 gives the unbiased variance.
     pub fn var(&self, dims: impl Axes, correction: usize, keepdim: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("var");
         let axes = self.axes("var", dims)?;
         let freedom = self.count(&axes).saturating_sub(correction) as f64;
         let variance = |x: &Tensor| x.squared_deviations(&x.detach().average(&axes)?, &axes)?.div(freedom);
@@ -31,6 +35,7 @@ impl Tensor {
 
     /// The running sum along `dim`, each element included. Half types add up in f32, and truth values are counted.
     pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
+        let _origin = Origin::forward("cumsum");
         let dtype = Policy::Full.apply(self.dtype().promote(DType::I32));
         let &[axis] = &self.axes("cumsum", dim)?[..] else { return Ok(self.cast(dtype)) };
         let sums = self.cast(wide(dtype)).running_sums(axis)?.cast(dtype);
@@ -47,11 +52,13 @@ impl Tensor {
 
     /// The largest over `dims`, or NaN if there is one. Tied elements share the gradient.
     pub fn amax(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("amax");
         self.extremum(Reduction::Max, dims, keepdim)
     }
 
     /// The smallest over `dims`, or NaN if there is one. Tied elements share the gradient.
     pub fn amin(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("amin");
         self.extremum(Reduction::Min, dims, keepdim)
     }
 

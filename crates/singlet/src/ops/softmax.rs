@@ -3,11 +3,13 @@
 use singlet_ir::Reduction;
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{Axes, Result, Tensor};
 
 impl Tensor {
     /// `exp(x) / sum(exp(x))` along `dim`. An entry of `-inf` gives 0, and a row of only those gives NaN.
     pub fn softmax(&self, dim: isize) -> Result<Tensor> {
+        let _origin = Origin::forward("softmax");
         let axes = self.axes("softmax", dim)?;
         self.under(Policy::Full).in_floats(|x| {
             let exponentials = x.detach().sub(x.reduce(Reduction::Max, &axes))?.exp()?;
@@ -18,6 +20,7 @@ impl Tensor {
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {
+        let _origin = Origin::forward("log_softmax");
         let axes = self.axes("log_softmax", dim)?;
         self.under(Policy::Full).in_floats(|x| {
             let shifted = x.detach().sub(x.reduce(Reduction::Max, &axes))?;
@@ -28,6 +31,7 @@ impl Tensor {
 
     /// `log(sum(exp(x)))` over `dims`, without overflow. Over no elements, or only `-inf`, it is `-inf`.
     pub fn logsumexp(&self, dims: impl Axes, keepdim: bool) -> Result<Tensor> {
+        let _origin = Origin::forward("logsumexp");
         let axes = self.axes("logsumexp", dims)?;
         let result = self.under(Policy::Full).in_floats(|x| {
             let peak = x.reduce(Reduction::Max, &axes);

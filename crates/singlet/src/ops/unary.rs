@@ -5,6 +5,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use singlet_ir::{Arithmetic, Pointwise};
 
 use crate::autocast::Policy;
+use crate::origin::Origin;
 use crate::{DType, Result, Tensor};
 
 /// What a function's gradient is computed from. Only that is saved.
@@ -60,6 +61,7 @@ unary! {
 
 impl Tensor {
     fn unary(&self, function: Pointwise, saves: Saves, rule: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        let _origin = Origin::forward(function.name());
         let dtype = match (function, self.dtype()) {
             (Pointwise::Neg, DType::Bool) => {
                 return Err(Tensor::refuse("neg", &[self], "use `logical_not` for truth values"));
@@ -86,17 +88,20 @@ impl Tensor {
         if dtype == self.dtype() {
             return self.clone();
         }
+        let _origin = Origin::forward("cast");
         Tensor::map(Pointwise::Cast, &[self], dtype).with_gradient(self, [], |g, []| Ok(g.clone()))
     }
 
     /// `x * x`.
     pub fn square(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("square");
         let x = self.widened();
         Ok(x.detach().mul(x.detach())?.with_gradient(&x, [&x], |g, [x]| g.mul(x.mul(2.0)?)).cast(self.dtype()))
     }
 
     /// `1 / x`.
     pub fn reciprocal(&self) -> Result<Tensor> {
+        let _origin = Origin::forward("reciprocal");
         self.in_floats(|x| {
             let y = x.constant(1.0, x.dtype()).div(x.detach())?;
             Ok(y.clone().with_gradient(x, [&y], |g, [y]| g.mul(y)?.mul(y)?.neg()))

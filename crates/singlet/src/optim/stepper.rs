@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::group::GroupSettings;
 use super::slab::{self, Member, Slab};
 use super::{Group, rounding};
+use crate::origin::Origin;
 use crate::tensor::Checks;
 use crate::{Device, Error, Gradients, Result, Tensor, Variable, Vitals};
 
@@ -103,6 +104,7 @@ impl<R: Rule> Stepper<R> {
     }
 
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        let _origin = Origin::forward("step");
         self.validate()?;
         self.settle();
         let (moving, idle): (Vec<usize>, Vec<usize>) =

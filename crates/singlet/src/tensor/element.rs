@@ -83,16 +83,23 @@ impl sealed::Element for bool {
     }
 }
 
-/// The values in `bytes`, or the first that `T` cannot hold. An f64 holds every value of every dtype exactly.
-pub fn decode<T: Element>(bytes: &[u8], dtype: DType) -> Result<Vec<T>, f64> {
-    fn convert<T: Element, const N: usize>(bytes: &[u8], widen: impl Fn([u8; N]) -> f64) -> Result<Vec<T>, f64> {
-        bytes.as_chunks().0.iter().map(|&element| widen(element)).map(|value| T::from_f64(value).ok_or(value)).collect()
+/// Appends the values in `bytes` to `values`, up to the first that `T` cannot hold. An f64 holds every value exactly.
+pub fn decode<T: Element>(bytes: &[u8], dtype: DType, values: &mut Vec<T>) -> Result<(), f64> {
+    fn convert<T: Element, const N: usize>(
+        bytes: &[u8],
+        values: &mut Vec<T>,
+        widen: impl Fn([u8; N]) -> f64,
+    ) -> Result<(), f64> {
+        for value in bytes.as_chunks().0.iter().copied().map(widen) {
+            values.push(T::from_f64(value).ok_or(value)?);
+        }
+        Ok(())
     }
     match dtype {
-        DType::F32 => convert(bytes, |element| f32::from_le_bytes(element).into()),
-        DType::F16 => convert(bytes, |element| f16::from_le_bytes(element).into()),
-        DType::BF16 => convert(bytes, |element| bf16::from_le_bytes(element).into()),
-        DType::F64 => convert(bytes, f64::from_le_bytes),
-        _ => convert(bytes, |element| i32::from_le_bytes(element).into()),
+        DType::F32 => convert(bytes, values, |element| f32::from_le_bytes(element).into()),
+        DType::F16 => convert(bytes, values, |element| f16::from_le_bytes(element).into()),
+        DType::BF16 => convert(bytes, values, |element| bf16::from_le_bytes(element).into()),
+        DType::F64 => convert(bytes, values, f64::from_le_bytes),
+        _ => convert(bytes, values, |element| i32::from_le_bytes(element).into()),
     }
 }

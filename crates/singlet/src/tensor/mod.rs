@@ -3,6 +3,7 @@
 mod arguments;
 mod checks;
 mod construct;
+mod culprits;
 mod display;
 mod element;
 mod primitives;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use arguments::{Axes, Integer, Operand, Shape};
 pub(crate) use checks::Checks;
+pub(crate) use culprits::Culprits;
 pub use element::Element;
 pub(crate) use primitives::broadcast_shapes;
 pub use read::Reading;

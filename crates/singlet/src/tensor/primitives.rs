@@ -35,13 +35,13 @@ impl Tensor {
         let node = Node::new(dtype, len, State::Pending { op, inputs: views, scalar: 0.0 });
         let device = inputs[0].device.clone();
         device.note_recorded(&node);
-        Tensor {
-            view: View { node, layout },
-            device,
-            checks: Checks::of(inputs.iter().copied()),
-            known: Known::Nothing,
-            record: None,
+        let checks = Checks::of(inputs.iter().copied());
+        let result = Tensor { view: View { node, layout }, device, checks, known: Known::Nothing, record: None };
+        if let Some(culprits) = result.device.culprits() {
+            // If it cannot be computed now, the next read says why.
+            _ = culprits.inspect(op, &result, inputs);
         }
+        result
     }
 
     /// A new row-major array of `shape`. If there is nothing to compute it from, it is zero.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use singlet_ir::host_vec;
 use singlet_plan::Download;
 
 use super::element::decode;
@@ -19,7 +20,8 @@ pub struct Reading {
 impl Reading {
     /// Waits for the elements and returns them in row-major order, converted to `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        decode(&self.bytes()?, self.tensor.dtype()).map_err(|value| {
+        let mut values = host_vec(self.tensor.len())?;
+        decode(&self.bytes()?, self.tensor.dtype(), &mut values).map(|()| values).map_err(|value| {
             let reason = format!("{value} is not a value of {}", std::any::type_name::<T>());
             Tensor::refuse("to_vec", &[&self.tensor], reason)
         })
@@ -33,9 +35,9 @@ impl Reading {
 
     fn bytes(&self) -> Result<Vec<u8>> {
         self.tensor.checks.verify()?;
-        self.download
-            .as_ref()
-            .map_or(Ok(Vec::new()), |download| self.tensor.device.executor().finish_download(download))
+        let Some(download) = &self.download else { return Ok(Vec::new()) };
+        let bytes = self.tensor.device.executor().finish_download(download)?;
+        self.tensor.require_blameless_part(&bytes).map(|()| bytes)
     }
 }
 

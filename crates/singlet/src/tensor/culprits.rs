@@ -1,0 +1,114 @@
+//! Traces each NaN and infinity to the op that made it, on a device that was opened to.
+//!
+//! Ops make harmless ones on the way, such as the `-inf` of a mask. So finding one is no error: it is blamed on an op,
+//! and the blame passes from result to result for as long as they are not finite either.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use singlet_ir::{Node, Op, Pointwise};
+
+use super::element::decode;
+use crate::origin::Origin;
+use crate::{DType, Error, Result, Tensor};
+
+/// By the id of each node that is not finite.
+#[derive(Default)]
+pub struct Culprits(Mutex<FxHashMap<u64, (Weak<Node>, Culprit)>>);
+
+#[derive(Clone)]
+struct Culprit {
+    /// The id of the node that the op made, so the least is the first.
+    id: u64,
+    error: Error,
+}
+
+/// The worst among some values.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Worst {
+    Finite,
+    Infinite,
+    Nan,
+}
+
+impl Worst {
+    fn among(bytes: &[u8], dtype: DType) -> Self {
+        let mut values = Vec::<f64>::new();
+        decode(bytes, dtype, &mut values).expect("an f64 holds every value");
+        let odd = values.iter().filter(|value| !value.is_finite());
+        odd.map(|value| if value.is_nan() { Self::Nan } else { Self::Infinite }).max().unwrap_or(Self::Finite)
+    }
+
+    /// Computes and reads the whole of the node behind `tensor`.
+    fn behind(tensor: &Tensor) -> Result<Self> {
+        let (node, executor) = (&tensor.view.node, tensor.device.executor());
+        if !node.dtype.is_float() {
+            return Ok(Self::Finite);
+        }
+        let download = executor.start_download(std::slice::from_ref(node), node, 0..node.len)?;
+        Ok(Self::among(&executor.finish_download(&download)?, node.dtype))
+    }
+}
+
+impl Culprits {
+    /// Looks at the result of a primitive that has just been recorded.
+    pub(super) fn inspect(&self, op: Op, result: &Tensor, inputs: &[&Tensor]) -> Result<()> {
+        let found = Worst::behind(result)?;
+        if found == Worst::Finite {
+            return Ok(());
+        }
+        let inherited = inputs.iter().filter_map(|input| self.of(input)).min_by_key(|culprit| culprit.id);
+        let Some(culprit) = inherited.map_or_else(|| blame(op, result, inputs, found), |first| Ok(Some(first)))? else {
+            return Ok(());
+        };
+        let mut culprits = self.0.lock();
+        culprits.retain(|_, (node, _)| node.strong_count() > 0);
+        culprits.insert(result.view.node.id, (Arc::downgrade(&result.view.node), culprit));
+        Ok(())
+    }
+
+    fn of(&self, tensor: &Tensor) -> Option<Culprit> {
+        self.0.lock().get(&tensor.view.node.id).map(|(_, culprit)| culprit.clone())
+    }
+}
+
+/// `None` if the op only passed on what it was given.
+fn blame(op: Op, result: &Tensor, inputs: &[&Tensor], found: Worst) -> Result<Option<Culprit>> {
+    let primitive = match op {
+        Op::Map(Pointwise::Select) | Op::Gather | Op::SliceUpdate => return Ok(None),
+        Op::Map(function) => function.name(),
+        Op::Reduce { reduction, .. } => reduction.name(),
+        Op::Matmul(_) => "matmul",
+        _ => "scatter_add",
+    };
+    let given =
+        inputs.iter().try_fold(Worst::Finite, |worst, input| Ok::<_, Error>(worst.max(Worst::behind(input)?)))?;
+    let what = match (found, given) {
+        (Worst::Infinite, Worst::Finite) => "made the first infinity",
+        (Worst::Nan, Worst::Finite) => "made the first NaN",
+        (Worst::Nan, Worst::Infinite) => "made the first NaN out of an infinity in the data",
+        (Worst::Nan, Worst::Nan) => "was the first to meet a NaN in the data",
+        _ => return Ok(None),
+    };
+    let origin = Origin::current().unwrap_or(Origin { op: primitive, is_backward: false });
+    let (who, pass) = if origin.is_backward { ("its gradient", " in the backward pass") } else { ("it", "") };
+    let place = format!("a `{primitive}` that gives {}{:?}", result.dtype(), result.shape());
+    let error = Error::Value { op: origin.op, reason: format!("{who} {what}{pass}, at {place}") };
+    Ok(Some(Culprit { id: result.view.node.id, error }))
+}
+
+impl Tensor {
+    /// Fails if an op has been blamed for this tensor, which happens only on a device that traces such values.
+    pub(crate) fn require_blameless(&self) -> Result<()> {
+        self.device.culprits().and_then(|culprits| culprits.of(self)).map_or(Ok(()), |culprit| Err(culprit.error))
+    }
+
+    /// The same, unless these bytes, which are the part of it that is being read, are finite.
+    pub(super) fn require_blameless_part(&self, bytes: &[u8]) -> Result<()> {
+        self.require_blameless().or_else(|error| match Worst::among(bytes, self.dtype()) {
+            Worst::Finite => Ok(()),
+            _ => Err(error),
+        })
+    }
+}
