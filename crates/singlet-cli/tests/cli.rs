@@ -1,9 +1,9 @@
 //! The `singlet` command as a user meets it, on a machine with no adapter and no network.
 
-#[path = "cli/checkpoints.rs"]
-mod checkpoints;
 #[path = "cli/check.rs"]
 mod check;
+#[path = "cli/checkpoints.rs"]
+mod checkpoints;
 #[path = "cli/hub.rs"]
 mod hub;
 

@@ -1,14 +1,18 @@
 //! The end-to-end tests, in one binary so that it links once.
 
+mod arguments;
+mod cases;
 mod checkpoints;
 mod counts;
-mod cases;
+mod distrust;
 mod encoders;
 mod fallback;
+mod faults;
 mod known_faults;
 mod long;
 mod math;
 mod models;
+mod non_finite;
 mod op_table;
 mod planner;
 mod pointer_generator;
@@ -17,6 +21,8 @@ mod random_graphs;
 mod reference;
 mod resnet;
 mod shaders;
+mod size;
+mod steps;
 mod variants;
 
 use singlet_tests::device;
