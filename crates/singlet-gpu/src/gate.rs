@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,12 +13,13 @@ use lru::LruCache;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use singlet_ir::{Error, Result};
+use singlet_ir::Result;
 use singlet_plan::Profiler;
 
 use crate::Feature;
 use crate::context::Context;
-use crate::disk_cache::{DiskCache, fingerprint};
+use crate::disk_cache::DiskCache;
+use crate::emit::Emitter;
 use crate::pipeline_cache::PipelineCache;
 
 /// Plans keep their own pipelines alive, so this bounds only those that no plan uses.
@@ -91,17 +92,15 @@ pub struct Gate {
     outcomes: Mutex<LruCache<String, Slot, FxBuildHasher>>,
     layouts: Mutex<FxHashMap<Vec<bool>, Layout>>,
     driver_cache: Option<PipelineCache>,
-    emit_to: Option<PathBuf>,
+    emitter: Option<Emitter>,
     counts: Mutex<(u64, u64)>,
 }
 
 impl Gate {
     pub fn new(emit_to: Option<PathBuf>, driver_cache: Option<PipelineCache>) -> Result<Self> {
-        if let Some(folder) = &emit_to {
-            std::fs::create_dir_all(folder).map_err(|error| file_error(folder, error))?;
-        }
+        let emitter = emit_to.map(Emitter::new).transpose()?;
         let outcomes = Mutex::new(LruCache::with_hasher(MAX_CACHED, FxBuildHasher));
-        Ok(Self { outcomes, layouts: Mutex::default(), driver_cache, emit_to, counts: Mutex::default() })
+        Ok(Self { outcomes, layouts: Mutex::default(), driver_cache, emitter, counts: Mutex::default() })
     }
 
     /// How many pipelines have been made, and how many of them use f64.
@@ -134,8 +133,8 @@ impl Gate {
             Ok(inspected) => inspected,
             Err(reason) => return Ok(Err(reason)),
         };
-        if let Some(folder) = &self.emit_to {
-            emit(folder, source.name, &whole, &module, &info)?;
+        if let Some(emitter) = &self.emitter {
+            emitter.emit(source.name, &whole, &module, &info)?;
         }
 
         let _entered = context.enter();
@@ -218,22 +217,6 @@ fn layout(context: &Context, number: usize, writable: &[bool]) -> Layout {
         wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(&group)], immediate_size: 0 };
     let pipeline = context.device.create_pipeline_layout(&descriptor);
     Layout { number, group, pipeline }
-}
-
-/// Writes the shader as WGSL and as SPIR-V, under a name that depends only on its text.
-fn emit(folder: &Path, name: &str, text: &str, module: &naga::Module, info: &ModuleInfo) -> Result<()> {
-    let hash = fingerprint(text);
-    let path = |extension: &str| folder.join(format!("{name}-{hash:016x}.{extension}"));
-    let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };
-    let words =
-        naga::back::spv::write_vec(module, info, &options, None).map_err(|error| file_error(&path("spv"), error))?;
-    let write = |path: PathBuf, bytes: &[u8]| std::fs::write(&path, bytes).map_err(|error| file_error(&path, error));
-    write(path("wgsl"), text.as_bytes())?;
-    write(path("spv"), bytemuck::cast_slice(&words))
-}
-
-fn file_error(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::File { path: path.into(), reason: format!("cannot write shaders there: {error}") }
 }
 
 #[cfg(test)]

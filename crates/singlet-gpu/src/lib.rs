@@ -12,6 +12,7 @@ mod ceilings;
 mod compiled;
 mod context;
 mod disk_cache;
+mod emit;
 mod exercise;
 mod gate;
 mod memory;

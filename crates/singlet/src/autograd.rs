@@ -3,7 +3,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,7 +10,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use singlet_ir::Dims;
 
-use crate::gradients::{Collector, Place};
+use crate::gradients::{Collector, Place, Slice, Terms};
 use crate::origin::Origin;
 use crate::scope::with_setting;
 use crate::{DType, Gradients, Result, Tensor, autocast};
@@ -49,6 +48,8 @@ struct Edge {
     input: Arc<Record>,
     shape: Dims,
     dtype: DType,
+    /// The part of the input that the rule's result is the gradient of, unless that is all of it.
+    slice: Option<Slice>,
     saved: Vec<Tensor>,
     rule: Arc<Rule>,
 }
@@ -119,6 +120,7 @@ impl Tensor {
         let saved = saved.map(Tensor::detach).into();
         self.with_edge(
             input,
+            None,
             saved,
             Arc::new(move |g, saved, _| rule(g, saved.try_into().expect("N tensors were saved"))),
         )
@@ -138,20 +140,28 @@ impl Tensor {
             *all = rule(g, saved)?;
             Ok(all[first].clone())
         });
-        let result = self.with_edge(inputs[first], saved.iter().map(Tensor::detach).collect(), compute_all);
+        let result = self.with_edge(inputs[first], None, saved.iter().map(Tensor::detach).collect(), compute_all);
         tracked.fold(result, |result, index| {
-            result.with_edge(inputs[index], Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
+            result.with_edge(inputs[index], None, Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
         })
+    }
+
+    /// The same for a view of a slice of `input`.
+    pub(crate) fn with_gradient_of_slice(self, input: &Tensor, slice: Slice) -> Tensor {
+        if !self.tracks(input) {
+            return self;
+        }
+        self.with_edge(input, Some(slice), Vec::new(), Arc::new(|g, _, _| Ok(g.clone())))
     }
 
     fn tracks(&self, input: &Tensor) -> bool {
         input.is_tracked() && IS_RECORDING.get() && self.dtype().is_float()
     }
 
-    fn with_edge(mut self, input: &Tensor, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
+    fn with_edge(mut self, input: &Tensor, slice: Option<Slice>, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
         let Some(record) = input.record.clone() else { return self };
         let op = Origin::current().map_or("view", |origin| origin.op);
-        let edge = Edge { op, input: record, shape: input.shape().into(), dtype: input.dtype(), saved, rule };
+        let edge = Edge { op, input: record, shape: input.shape().into(), dtype: input.dtype(), slice, saved, rule };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -191,12 +201,14 @@ impl Tensor {
             refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
         })?;
         self.require_blameless()?;
-        let seed = self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self);
+        let mut seed = Terms::new(self.shape());
+        seed.add(None, self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self))?;
 
         let mut gradients = Collector::new(root.packed_inputs());
         let mut waiting = BTreeMap::from([(root.id, (root, seed))]);
         let mut activations = FxHashMap::default();
-        while let Some((id, (record, gradient))) = waiting.pop_last() {
+        while let Some((id, (record, terms))) = waiting.pop_last() {
+            let gradient = terms.sum()?;
             let edges = match &mut *record.edges.lock() {
                 Edges::Leaf(_) => {
                     gradients.add(id, gradient);
@@ -212,20 +224,18 @@ impl Tensor {
                 },
             };
             let mut shared = Vec::new();
-            for Edge { op, input, shape, dtype, saved, rule } in edges {
+            for Edge { op, input, shape, dtype, slice, saved, rule } in edges {
                 let _origin = Origin::backward(op);
                 activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
-                let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?.sum_to(&shape).cast(dtype);
+                let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?;
+                let part = if slice.is_some() { part } else { part.sum_to(&shape).cast(dtype) };
                 part.require_blameless()?;
                 let id = input.id;
-                match waiting.entry(id) {
-                    Entry::Vacant(slot) => _ = slot.insert((input, part)),
-                    Entry::Occupied(mut slot) => slot.get_mut().1 = slot.get().1.add(&part)?,
-                }
+                waiting.entry(id).or_insert_with(|| (input, Terms::new(&shape))).1.add(slice, part)?;
                 if gradients.completes(id)
-                    && let Some((_, whole)) = waiting.remove(&id)
+                    && let Some((_, terms)) = waiting.remove(&id)
                 {
-                    gradients.add(id, whole);
+                    gradients.add(id, terms.sum()?);
                 }
             }
         }

@@ -89,6 +89,24 @@ fn new_lengths_need_few_new_pipelines() -> Result<()> {
 }
 
 #[test]
+fn the_gradients_of_slices_add_up_without_a_whole_tensor_each() -> Result<()> {
+    let device = options().open()?;
+    let x = Variable::new(sample(&[4, 6], 1, &device));
+    let slices = [(1, 0, 2), (1, 2, 4), (1, 1, 2), (0, 3, 1), (1, 5, 0), (1, 1, 2)];
+    let total = |(dim, start, length)| x.value().narrow(dim, start, length)?.sum(.., false);
+    let loss = slices.into_iter().try_fold(x.value().sum(.., false)?, |loss, slice| loss.add(total(slice)?))?;
+    let row = [2.0, 4.0, 4.0, 2.0, 2.0, 2.0];
+    assert_eq!(loss.backward()?.get(&x).unwrap().to_vec::<f32>()?, [row, row, row, row.map(|g| g + 1.0)].concat());
+
+    let steps = Variable::new(sample(&[100, 64], 2, &device));
+    let squares: Vec<_> = steps.value().split(1, 0)?.iter().map(Tensor::square).collect::<Result<_>>()?;
+    let before = device.report().bytes_moved;
+    Tensor::cat(&squares, 0)?.sum(.., false)?.backward()?.get(&steps).unwrap().to_vec::<f32>()?;
+    assert!(device.report().bytes_moved - before < 10 * 100 * 64 * 4);
+    Ok(())
+}
+
+#[test]
 fn an_update_is_in_place_only_when_nothing_can_see_it() -> Result<()> {
     let device = options().open()?;
     let mut cache = Tensor::zeros(&[1024, 256], DType::F32, &device)?.contiguous();

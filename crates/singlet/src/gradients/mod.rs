@@ -1,6 +1,7 @@
 //! What a backward pass gives, and what can be done with it before an optimizer steps.
 
 mod packing;
+mod terms;
 mod vitals;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::sync::OnceLock;
 use singlet_ir::Layout;
 
 pub(crate) use self::packing::{Collector, Place};
+pub(crate) use self::terms::{Slice, Terms};
 pub use self::vitals::Vitals;
 use crate::origin::Origin;
 use crate::tensor::Checks;

@@ -56,12 +56,17 @@ impl MultiheadAttention {
             let reason = "each needs the axes [.., length, width]";
             return Err(Tensor::refuse("MultiheadAttention", &[queries, keys, values], reason));
         }
-        let (weights, biases) = (self.in_proj_weight.value().chunk(3, 0)?, self.in_proj_bias.value().chunk(3, 0)?);
-        let heads = |x: &Tensor, part: usize| {
-            x.linear(&weights[part], Some(&biases[part]))?.split_axis(x.rank() - 1, self.heads).transpose(-3, -2)
+        let (weight, bias) = (self.in_proj_weight.value(), self.in_proj_bias.value());
+        // In self-attention the three projections are one product.
+        let projected = if std::ptr::eq(queries, keys) && std::ptr::eq(keys, values) {
+            queries.linear(&weight, Some(&bias))?.chunk(3, -1)?
+        } else {
+            let parts = [queries, keys, values].into_iter().zip(weight.chunk(3, 0)?).zip(bias.chunk(3, 0)?);
+            parts.map(|((x, weight), bias)| x.linear(&weight, Some(&bias))).collect::<Result<_>>()?
         };
+        let heads = |part: usize| projected[part].split_axis(projected[part].rank() - 1, self.heads).transpose(-3, -2);
         let options = self.dropout.iter().map(Dropout::probability).fold(options, AttentionOptions::dropout);
-        let read = heads(queries, 0)?.attention(&heads(keys, 1)?, &heads(values, 2)?, options)?;
+        let read = heads(0)?.attention(&heads(1)?, &heads(2)?, options)?;
         self.out_proj.forward(&read.transpose(-3, -2)?.flatten(-2, -1)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use singlet_ir::{Dims, Layout};
 
+use crate::gradients::Slice;
 use crate::{Axes, Integer, Result, Shape, Tensor};
 
 impl Tensor {
@@ -174,8 +175,11 @@ impl Tensor {
             return self.clone();
         }
         let region = move |layout: &Layout| layout.slice(axis, start, count, step);
+        let view = self.with_layout(region(self.layout()));
+        if step == 1 {
+            return view.with_gradient_of_slice(self, Slice { axis, start });
+        }
         let shape = Dims::from_slice(self.shape());
-        self.with_layout(region(self.layout()))
-            .with_gradient(self, [], move |g, []| Ok(g.zeros_shaped(&shape).overwrite(region, g)))
+        view.with_gradient(self, [], move |g, []| Ok(g.zeros_shaped(&shape).overwrite(region, g)))
     }
 }
