@@ -164,9 +164,14 @@ mod tests {
             check_gradients(all_outputs, &tracked).unwrap_or_else(|error| panic!("{id}: {error}"));
             checked.push(call.op);
         }
-        checked.sort();
-        checked.dedup();
-        assert!(checked.len() >= 90, "{checked:?}");
+
+        // These give integers or truth values, except for `cast`, whose rounding no finite difference gets past.
+        let exempt = "isnan isfinite logical_not eq ne lt le gt ge logical_and logical_or logical_xor argmax argmin \
+                      cast one_hot";
+        let mut unchecked: Vec<&str> = Device::cpu().kernels().unwrap().iter().map(|choice| choice.op).collect();
+        unchecked.dedup();
+        unchecked.retain(|op| !checked.iter().any(|checked| checked == op.trim_end_matches("_tanh")));
+        assert_eq!(unchecked, Vec::from_iter(exempt.split(' ')));
     }
 
     #[test]
