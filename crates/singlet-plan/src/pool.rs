@@ -158,3 +158,79 @@ impl Drop for Lease {
         state.free.insert(self.key, idle);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+    use std::sync::Weak;
+
+    use singlet_ir::DType;
+
+    use super::*;
+    use crate::{Arguments, Kernel, Limits, Prepared, Unsupported};
+
+    /// A driver with 1 MiB, which takes a dropped buffer back only once the device is idle.
+    #[derive(Default)]
+    struct Scarce(Mutex<Vec<(Weak<()>, usize)>>);
+
+    impl Backend for Scarce {
+        fn allocate(&self, bytes: usize) -> Result<Option<Buffer>> {
+            let (mut taken, buffer) = (self.0.lock(), Arc::new(()));
+            if taken.iter().map(|(_, bytes)| bytes).sum::<usize>() + bytes > 1 << 20 {
+                return Ok(None);
+            }
+            taken.push((Arc::downgrade(&buffer), bytes));
+            Ok(Some(buffer))
+        }
+
+        fn synchronize(&self) -> Result<()> {
+            self.0.lock().retain(|(buffer, _)| buffer.strong_count() > 0);
+            Ok(())
+        }
+
+        fn name(&self) -> &str {
+            "scarce"
+        }
+
+        fn limits(&self) -> Limits {
+            Limits::NONE
+        }
+
+        fn holds(&self, _: DType) -> bool {
+            true
+        }
+
+        fn prepare(&self, _: &Kernel) -> Result<Result<Prepared, Unsupported>> {
+            unreachable!("a pool only allocates")
+        }
+
+        fn write(&self, _: &Buffer, _: &[u8]) -> Result<()> {
+            unreachable!("a pool only allocates")
+        }
+
+        fn read(&self, _: &Buffer, _: Range<usize>) -> Result<Vec<u8>> {
+            unreachable!("a pool only allocates")
+        }
+
+        fn copy(&self, _: &Buffer, _: &Buffer, _: usize) -> Result<()> {
+            unreachable!("a pool only allocates")
+        }
+
+        fn launch(&self, _: &Prepared, _: &Arguments<'_>) -> Result<()> {
+            unreachable!("a pool only allocates")
+        }
+    }
+
+    #[test]
+    fn a_driver_that_has_run_out_gets_the_idle_buffers_back_before_that_is_an_error() {
+        let pool = Pool::new(Box::new(Scarce::default()), Place::Device, None);
+        drop(pool.lease(&[512 << 10]).unwrap());
+        let held = pool.lease(&[768 << 10]).unwrap();
+
+        let error = pool.lease(&[128 << 10, 512 << 10]).err();
+        let Some(Error::OutOfMemory { requested, limit: None, .. }) = error else { panic!("{error:?}") };
+        assert_eq!((requested, pool.state.lock().used), (512 << 10, 768 << 10), "a failed lease keeps nothing");
+        drop(held);
+        assert!(pool.lease(&[1 << 20]).is_ok());
+    }
+}

@@ -23,6 +23,7 @@ mod resnet;
 mod shaders;
 mod size;
 mod steps;
+mod tensors;
 mod variants;
 
 use singlet_tests::device;
