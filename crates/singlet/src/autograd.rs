@@ -48,10 +48,20 @@ struct Edge {
     input: Arc<Record>,
     shape: Dims,
     dtype: DType,
-    /// The part of the input that the rule's result is the gradient of, unless that is all of it.
-    slice: Option<Slice>,
+    gives: Gives,
     saved: Vec<Tensor>,
     rule: Arc<Rule>,
+}
+
+/// What an edge's rule returns.
+#[derive(Clone, Copy)]
+enum Gives {
+    /// A term of the input's gradient.
+    Term,
+    /// The same for a part of the input.
+    Slice(Slice),
+    /// The sum of the terms so far, which it gets after the saved tensors, and its own.
+    Sum,
 }
 
 impl Record {
@@ -120,7 +130,7 @@ impl Tensor {
         let saved = saved.map(Tensor::detach).into();
         self.with_edge(
             input,
-            None,
+            Gives::Term,
             saved,
             Arc::new(move |g, saved, _| rule(g, saved.try_into().expect("N tensors were saved"))),
         )
@@ -140,9 +150,10 @@ impl Tensor {
             *all = rule(g, saved)?;
             Ok(all[first].clone())
         });
-        let result = self.with_edge(inputs[first], None, saved.iter().map(Tensor::detach).collect(), compute_all);
+        let result =
+            self.with_edge(inputs[first], Gives::Term, saved.iter().map(Tensor::detach).collect(), compute_all);
         tracked.fold(result, |result, index| {
-            result.with_edge(inputs[index], None, Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
+            result.with_edge(inputs[index], Gives::Term, Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
         })
     }
 
@@ -151,17 +162,33 @@ impl Tensor {
         if !self.tracks(input) {
             return self;
         }
-        self.with_edge(input, Some(slice), Vec::new(), Arc::new(|g, _, _| Ok(g.clone())))
+        self.with_edge(input, Gives::Slice(slice), Vec::new(), Arc::new(|g, _, _| Ok(g.clone())))
+    }
+
+    /// The same for a lookup in `table`, whose gradient is zero but for the places that `index` names. `rule` gets the
+    /// result's gradient, the index and the table's gradient so far, and adds to that, so that a table which is used
+    /// several times needs only one array.
+    pub(crate) fn with_sparse_gradient(
+        self,
+        table: &Tensor,
+        index: &Tensor,
+        rule: impl Fn(&Tensor, &Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Tensor {
+        if !self.tracks(table) {
+            return self;
+        }
+        let rule = move |g: &Tensor, saved: &[Tensor], _: &mut _| rule(&g.widened(), &saved[0], &saved[1].widened());
+        self.with_edge(table, Gives::Sum, vec![index.detach()], Arc::new(rule))
     }
 
     fn tracks(&self, input: &Tensor) -> bool {
         input.is_tracked() && IS_RECORDING.get() && self.dtype().is_float()
     }
 
-    fn with_edge(mut self, input: &Tensor, slice: Option<Slice>, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
+    fn with_edge(mut self, input: &Tensor, gives: Gives, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
         let Some(record) = input.record.clone() else { return self };
         let op = Origin::current().map_or("view", |origin| origin.op);
-        let edge = Edge { op, input: record, shape: input.shape().into(), dtype: input.dtype(), slice, saved, rule };
+        let edge = Edge { op, input: record, shape: input.shape().into(), dtype: input.dtype(), gives, saved, rule };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -224,14 +251,21 @@ impl Tensor {
                 },
             };
             let mut shared = Vec::new();
-            for Edge { op, input, shape, dtype, slice, saved, rule } in edges {
+            for Edge { op, input, shape, dtype, gives, mut saved, rule } in edges {
                 let _origin = Origin::backward(op);
                 activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
-                let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?;
-                let part = if slice.is_some() { part } else { part.sum_to(&shape).cast(dtype) };
-                part.require_blameless()?;
                 let id = input.id;
-                waiting.entry(id).or_insert_with(|| (input, Terms::new(&shape))).1.add(slice, part)?;
+                let (_, terms) = waiting.entry(id).or_insert_with(|| (input, Terms::new(&shape)));
+                if let Gives::Sum = gives {
+                    saved.push(terms.take_whole().unwrap_or_else(|| gradient.widened().zeros_shaped(&shape)));
+                }
+                let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?;
+                let (slice, part) = match gives {
+                    Gives::Slice(slice) => (Some(slice), part),
+                    Gives::Term | Gives::Sum => (None, part.sum_to(&shape).cast(dtype)),
+                };
+                part.require_blameless()?;
+                terms.add(slice, part)?;
                 if gradients.completes(id)
                     && let Some((_, terms)) = waiting.remove(&id)
                 {

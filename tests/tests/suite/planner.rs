@@ -60,6 +60,18 @@ fn a_repeated_step_plans_compiles_and_allocates_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_table_that_is_used_several_times_has_one_array_for_its_gradient() -> Result<()> {
+    let device = options().open()?;
+    let table = Variable::new(sample(&[4096, 64], 1, &device));
+    let look_up = |ids: [i32; 2]| table.value().embedding(&Tensor::from_slice(&ids, &[2], &device)?, None);
+    let loss = look_up([0, 1])?.add(look_up([1, 2])?)?.add(look_up([1, 1])?)?.sum(.., false)?;
+    let gradient = loss.backward()?.get(&table).unwrap().to_vec::<f32>()?;
+    assert_eq!([0, 1, 2, 3].map(|row| gradient[64 * row]), [1.0, 4.0, 1.0, 0.0]);
+    assert!(device.report().peak_bytes < 5 << 19, "{}", device.report());
+    Ok(())
+}
+
+#[test]
 fn new_lengths_need_few_new_pipelines() -> Result<()> {
     if skips_cpu("the number of pipelines") {
         return Ok(());

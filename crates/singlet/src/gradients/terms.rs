@@ -36,6 +36,11 @@ impl Terms {
         Ok(())
     }
 
+    /// Takes out the sum of the terms that are not of slices.
+    pub fn take_whole(&mut self) -> Option<Tensor> {
+        self.whole.take()
+    }
+
     pub fn sum(mut self) -> Result<Tensor> {
         self.slices.sort_by_key(|&(slice, _)| slice);
         while let Some((Slice { axis, .. }, first)) = self.slices.first().cloned() {

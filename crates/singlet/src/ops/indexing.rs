@@ -30,16 +30,16 @@ impl Tensor {
     /// Looks up rows of this `[rows, width]` table. The row `padding_index` is read as usual, but gets no gradient.
     pub fn embedding(&self, index: &Tensor, padding_index: Option<isize>) -> Result<Tensor> {
         let _origin = Origin::forward("embedding");
-        let &[rows, width] = self.shape() else {
+        let &[_, width] = self.shape() else {
             return Err(Tensor::refuse("embedding", &[self, index], "the table has two axes"));
         };
         let shape = [index.shape(), &[width]].concat();
         Tensor::checked_len("embedding", &shape)?;
         let padding = padding_index.map(|row| self.range_start("embedding", 0, row, 1)).transpose()?;
         let names = self.spread_indices("embedding", 0, &index.reshaped(&[index.len()]))?;
-        let found = self.take(0, &names).with_gradient(self, [&names], move |g, [names]| {
-            let g = padding.map_or(Ok(g.clone()), |row| g.masked_fill(&names.eq(row as i32)?, 0.0))?.widened();
-            Ok(g.zeros_shaped(&[rows, width]).put_adding(0, names, &g))
+        let found = self.take(0, &names).with_sparse_gradient(self, &names, move |g, names, sum| {
+            let g = padding.map_or(Ok(g.clone()), |row| g.masked_fill(&names.eq(row as i32)?, 0.0))?;
+            Ok(sum.put_adding(0, names, &g))
         });
         Ok(found.reshaped(&shape))
     }
@@ -88,11 +88,11 @@ impl Tensor {
     }
 
     pub(crate) fn gathered(&self, axis: usize, index: &Tensor) -> Tensor {
-        let shape = Dims::from_slice(self.shape());
-        self.take(axis, index).with_gradient(self, [index], move |g, [index]| {
-            let g = g.widened();
-            Ok(g.zeros_shaped(&shape).put_adding(axis, index, &g))
-        })
+        self.take(axis, index).with_sparse_gradient(
+            self,
+            index,
+            move |g, index, sum| Ok(sum.put_adding(axis, index, g)),
+        )
     }
 
     fn scattered(&self, axis: usize, index: &Tensor, values: &Tensor) -> Tensor {
