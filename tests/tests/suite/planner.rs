@@ -72,6 +72,29 @@ fn a_table_that_is_used_several_times_has_one_array_for_its_gradient() -> Result
 }
 
 #[test]
+fn a_guarded_and_clipped_update_takes_no_memory_of_its_own() -> Result<()> {
+    const BYTES: u64 = 4 << 20;
+    let device = options().open()?;
+    if device.adapter().is_some_and(|adapter| adapter.limits.bindings < 8) {
+        singlet_tests::skip("an update in one kernel, which needs more bindings");
+        return Ok(());
+    }
+    let weights = Variable::new(sample(&[1024, 1024], 1, &device));
+    let (x, mut optimizer) = (sample(&[8, 1024], 2, &device), AdamW::new([weights.clone()]));
+    for _ in 0..2 {
+        let loss = x.linear(&weights.value(), None)?.square()?.mean(.., false)?;
+        let mut gradients = loss.backward()?;
+        let vitals = gradients.require_finite(&loss)?;
+        gradients.clip_norm(1.0)?;
+        optimizer.step(&gradients)?;
+        assert!(vitals.are_finite()?);
+    }
+    // The weights, their gradient and two moments.
+    assert!(device.report().peak_bytes < 4 * BYTES + BYTES / 2, "{}", device.report());
+    Ok(())
+}
+
+#[test]
 fn new_lengths_need_few_new_pipelines() -> Result<()> {
     if skips_cpu("the number of pipelines") {
         return Ok(());

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::Optimizer;
-use super::stepper::{Rule, Step, Stepper, require};
+use super::stepper::{Rule, State, Step, Stepper, require};
 use crate::{Gradients, Result, Tensor, Variable};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl Rule for Moments {
         require("epsilon", self.eps, self.eps >= 0.0, "0 or more")
     }
 
-    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut [Tensor]) -> Result<Tensor> {
+    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor> {
         let Step { number, learning_rate, weight_decay } = step;
         let (weights, gradient) = match (weight_decay, self.is_decoupled) {
             (0.0, _) => (weights.clone(), gradient.clone()),
@@ -32,13 +32,13 @@ impl Rule for Moments {
             (_, false) => (weights.clone(), gradient.add(weights.mul(weight_decay)?)?),
         };
         let (beta1, beta2) = self.betas;
-        state[0] = state[0].mul(beta1)?.add(gradient.mul(1.0 - beta1)?)?;
-        state[1] = state[1].mul(beta2)?.add(gradient.mul(1.0 - beta2)?.mul(&gradient)?)?;
+        let mean = state.advance(0, |mean| mean.mul(beta1)?.add(gradient.mul(1.0 - beta1)?))?;
+        let square = state.advance(1, |square| square.mul(beta2)?.add(gradient.mul(1.0 - beta2)?.mul(&gradient)?))?;
 
         // The bias corrections are computed on the host, in f64, and reach the kernel as two f32 uniforms.
         let correction = |beta: f64| 1.0 - beta.powf(number as f64);
-        let spread = state[1].sqrt()?.mul(1.0 / correction(beta2).sqrt())?.add(self.eps)?;
-        weights.sub(state[0].div(spread)?.mul(learning_rate / correction(beta1))?)
+        let spread = square.sqrt()?.mul(1.0 / correction(beta2).sqrt())?.add(self.eps)?;
+        weights.sub(mean.div(spread)?.mul(learning_rate / correction(beta1))?)
     }
 }
 

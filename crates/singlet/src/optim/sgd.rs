@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::Optimizer;
-use super::stepper::{Rule, Step, Stepper, optimizer, require};
+use super::stepper::{Rule, State, Step, Stepper, optimizer, require};
 use crate::{Gradients, Result, Tensor, Variable};
 
 /// Stochastic gradient descent, with optional momentum. Weight decay is added to the gradient.
@@ -45,12 +45,12 @@ impl Rule for Momentum {
         require("momentum", self.momentum, self.momentum >= 0.0, "0 or more")
     }
 
-    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut [Tensor]) -> Result<Tensor> {
+    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor> {
         let mut direction =
             if step.weight_decay == 0.0 { gradient.clone() } else { gradient.add(weights.mul(step.weight_decay)?)? };
-        if let [velocity] = state {
-            *velocity = velocity.mul(self.momentum)?.add(&direction)?;
-            direction = if self.is_nesterov { direction.add(velocity.mul(self.momentum)?)? } else { velocity.clone() };
+        if self.momentum != 0.0 {
+            let velocity = state.advance(0, |velocity| velocity.mul(self.momentum)?.add(&direction))?;
+            direction = if self.is_nesterov { direction.add(velocity.mul(self.momentum)?)? } else { velocity };
         }
         weights.sub(direction.mul(step.learning_rate)?)
     }

@@ -22,8 +22,23 @@ pub trait Rule {
     /// Checks its own settings.
     fn validate(&self) -> Result<()>;
 
-    /// The new weights, and the new `state` in place. All tensors have one shape, and are f32 or f64.
-    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut [Tensor]) -> Result<Tensor>;
+    /// The new weights. It also advances the `state`. All tensors have one shape, and are f32 or f64.
+    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor>;
+}
+
+/// What a [`Rule`] keeps for one slab, during an update.
+pub struct State<'a> {
+    tensors: Vec<Tensor>,
+    checks: &'a Checks,
+}
+
+impl State<'_> {
+    /// Replaces the tensor in `slot`, unless the step is refused, and returns what is then there. Weights that are
+    /// computed from that share one kernel with the state, and all are written in place.
+    pub fn advance(&mut self, slot: usize, next: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        self.tensors[slot] = self.checks.guard(&next(&self.tensors[slot])?, &self.tensors[slot])?;
+        Ok(self.tensors[slot].clone())
+    }
 }
 
 /// The numbers of one update.
@@ -249,13 +264,10 @@ impl<R: Rule> Stepper<R> {
         let gradient_of = |member: &Member| gradients.unscaled(&self.parameters[member.index].variable).cloned();
         let gradient = gradients.scaled(&slab.pack(|member| gradient_of(member).expect("members have gradients"))?)?;
 
-        let mut state = old.state.clone();
+        let mut state = State { tensors: old.state, checks };
         let weights = self.rule.update(step, &old.weights.widened(), &gradient, &mut state)?;
         let weights = rounding::round(&weights, old.weights.dtype(), [index as u64, step.number])?;
-        Ok(Values {
-            weights: checks.guard(&weights, &old.weights)?,
-            state: state.iter().zip(&old.state).map(|(new, old)| checks.guard(new, old)).collect::<Result<_>>()?,
-        })
+        Ok(Values { weights: checks.guard(&weights, &old.weights)?, state: state.tensors })
     }
 
     fn assign(&mut self, slab: &Slab, values: &Values) {
