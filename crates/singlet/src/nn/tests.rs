@@ -76,6 +76,26 @@ fn weights_start_within_the_bounds_of_pytorch() -> Result<()> {
     bounds(&Lstm::new(7, 100, RecurrentOptions::new(), cpu)?, &[0.1; 4]);
     bounds(&MultiheadAttention::new(24, 4, cpu)?, &[0.25, 0.0, 24_f64.powf(-0.5), 0.0]);
     bounds(&GroupNorm::new(2, 4, 1e-5, cpu)?, &[1.0, 0.0]);
+    bounds(&Linear::new(16, 400, cpu)?, &[0.25; 2]);
+    bounds(&Gru::new(7, 100, RecurrentOptions::new(), cpu)?, &[0.1; 4]);
+
+    let table = Embedding::with_padding(100, 100, 3, cpu)?.weight.value();
+    assert!((table.var(.., 1, false)?.item::<f64>()? - 1.0).abs() < 0.06);
+    assert_eq!(table.narrow(0, 3, 1)?.to_vec::<f32>()?, [0.0; 100]);
+    Ok(())
+}
+
+#[test]
+fn layers_over_rows_give_the_values_of_pytorch() -> Result<()> {
+    let (x, cpu) = (waves(&[3, 4], 20), &Device::cpu());
+    let found = [
+        with_waves(Linear::new(4, 2, cpu)?).forward(&x)?,
+        with_waves(LayerNorm::new(4, 1e-5, cpu)?).forward(&x)?,
+        with_waves(RmsNorm::new(4, 1e-6, cpu)?).forward(&x)?,
+        with_waves(Embedding::new(5, 3, cpu)?).forward(&tensor(&[4, 0, 4], &[3]))?,
+        with_waves(LstmCell::new(4, 2, cpu)?).forward(&x, None)?.hidden,
+    ];
+    assert_digests(found.each_ref(), [-0.7665414868, 3.0891490929, 3.3058650006, -0.0229947861, -0.3484384624]);
     Ok(())
 }
 
