@@ -311,6 +311,15 @@ fn a_closed_pipe_is_no_error() {
 }
 
 #[test]
+fn bench_reports_the_device_and_the_layout_that_resnet_ran_in() {
+    for (flags, layout) in [("--device cpu", "nchw"), ("--tensor_layout=nhwc", "nhwc")] {
+        let line = format!("bench --mode=inference --problem=resnet50 --batch_size=1 --seconds 0 {flags}");
+        let measured = Sandbox::new().json(&line);
+        assert_eq!((&measured["device"], &measured["layout"]), (&json!("CPU"), &json!(layout)));
+    }
+}
+
+#[test]
 fn bench_runs_each_problem_in_each_mode() {
     let sandbox = Sandbox::new();
     for problem in ["matmul", "gelu", "tiny-mlp", "mlp", "lstm"] {

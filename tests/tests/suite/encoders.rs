@@ -4,7 +4,7 @@ use std::f64::consts::LN_2;
 use std::fs;
 
 use serde_json::{Map, Value, json};
-use singlet::{DType, Device, Precision, safetensors};
+use singlet::{DType, Device, Precision, Selection, safetensors};
 use singlet_models::data::Example;
 use singlet_models::{Companion, Decoding, Destination, Model, Span, Step, Trainer};
 use singlet_tests::sample;
@@ -95,9 +95,13 @@ fn encoders_train_as_they_do_in_transformers() {
 
 #[test]
 fn bf16_takes_effect_and_the_unused_pooler_is_saved_unchanged() {
+    check_bf16(&singlet_tests::options().device(Selection::Cpu).open().unwrap());
+}
+
+/// The `device` must be new, since its products are counted.
+fn check_bf16(device: &Device) {
     let (folder, saved) = (tiny("bert"), tempfile::tempdir().unwrap());
-    let device = singlet_tests::options().open().unwrap();
-    let mut model = Model::load_for(folder.path(), &pairs(), &device).unwrap();
+    let mut model = Model::load_for(folder.path(), &pairs(), device).unwrap();
     model.set_precision(Precision::BF16).unwrap();
     let loss = train(&model, &pairs())[2].loss;
     let flops = device.report().matmul_flops;
@@ -165,5 +169,13 @@ fn what_an_encoder_cannot_do_is_refused_with_the_cause() {
     ];
     for (error, cause) in refusals {
         assert!(error.as_ref().is_some_and(|error| error.to_string().contains(cause)), "{cause}: {error:?}");
+    }
+}
+
+mod long {
+    #[test]
+    #[ignore = "compiles many shaders"]
+    fn an_encoder_trains_in_bf16() {
+        super::check_bf16(&singlet_tests::options().open().unwrap());
     }
 }

@@ -43,13 +43,17 @@ fn assert_agrees_with_the_cpu(losses: impl Fn(&Device) -> Vec<f64>) {
     assert!(worst <= 0.01 && found.last() < found.first(), "{found:?} against {expected:?}");
 }
 
+fn first_losses(precision: Precision, device: &Device) -> Vec<f64> {
+    let mut model = tiny(&inflections(), device);
+    model.set_precision(precision).unwrap();
+    train(&model, &inflections()[..12], Span::Steps(4), 0.02, 0.3)
+}
+
 #[test]
-fn it_trains_in_f16_with_dropout_as_it_does_on_the_cpu() {
-    assert_agrees_with_the_cpu(|device| {
-        let mut model = tiny(&inflections(), device);
-        model.set_precision(Precision::F16).unwrap();
-        train(&model, &inflections()[..12], Span::Steps(4), 0.02, 0.3)
-    });
+fn it_trains_in_f16_on_the_cpu_much_as_in_f32() {
+    let [half, full] = [Precision::F16, Precision::F32].map(|precision| first_losses(precision, &Device::cpu()));
+    let are_near = half.iter().zip(&full).all(|(half, full)| (half / full - 1.0).abs() <= 0.01);
+    assert!(are_near && half != full, "{half:?} against {full:?}");
 }
 
 #[test]
@@ -87,6 +91,18 @@ fn padding_does_not_change_the_loss_with_or_without_features() {
             model.evaluate(&examples, &decoding).unwrap().loss
         });
         assert!((together - alone).abs() < 1e-5, "{together} against {alone}");
+    }
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    #[ignore = "compiles many shaders"]
+    fn it_trains_in_f16_with_dropout_as_it_does_on_the_cpu() {
+        if !singlet_tests::skips_cpu("the pointer-generator against the CPU") {
+            assert_agrees_with_the_cpu(|device| first_losses(Precision::F16, device));
+        }
     }
 }
 

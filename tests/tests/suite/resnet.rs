@@ -58,18 +58,30 @@ fn tiny() -> TempDir {
     folder
 }
 
-#[test]
-fn a_tiny_resnet_gives_the_values_of_transformers_in_both_layouts() -> singlet::Result<()> {
-    let (folder, device) = (tiny(), crate::device());
-    let (images, labels) = (sample(&[2, 3, 18, 15], 99, &device), Tensor::from_slice(&[0, 1], &[2], &device)?);
+fn check_tiny(device: &Device) -> singlet::Result<()> {
+    let folder = tiny();
+    let (images, labels) = (sample(&[2, 3, 18, 15], 99, device), Tensor::from_slice(&[0, 1], &[2], device)?);
     let logits = |values: [f32; 4]| Tensor::from_slice(&values, &[2, 2], &Device::cpu());
     for channels_last in [false, true] {
-        let found = run(&ResNet::load(folder.path(), &device).unwrap(), &images, &labels, channels_last)?;
+        let found = run(&ResNet::load(folder.path(), device).unwrap(), &images, &labels, channels_last)?;
         assert_near(&found.evaluation_logits, &logits([0.0384, -1.57625, 0.53769, -2.14979])?, 1e-4, "evaluation");
         assert_near(&found.training_logits, &logits([-0.3206, 1.15834, 0.45807, 0.40067])?, 1e-4, "training");
         assert!((found.gradient_norm / 5.311435 - 1.0).abs() < 1e-4, "{}", found.gradient_norm);
     }
     Ok(())
+}
+
+#[test]
+fn a_tiny_resnet_gives_the_values_of_transformers_in_both_layouts() -> singlet::Result<()> {
+    check_tiny(&Device::cpu())
+}
+
+mod long {
+    #[test]
+    #[ignore = "compiles many shaders"]
+    fn a_tiny_resnet_gives_them_on_the_device() -> singlet::Result<()> {
+        super::check_tiny(&crate::device())
+    }
 }
 
 mod reference {
