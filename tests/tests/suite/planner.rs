@@ -75,7 +75,7 @@ fn a_table_that_is_used_several_times_has_one_array_for_its_gradient() -> Result
 fn a_guarded_and_clipped_update_takes_no_memory_of_its_own() -> Result<()> {
     const BYTES: u64 = 4 << 20;
     let device = options().open()?;
-    if device.adapter().is_some_and(|adapter| adapter.limits.bindings < 8) {
+    if device.adapter().is_some_and(|adapter| adapter.limits.bindings < 10) {
         singlet_tests::skip("an update in one kernel, which needs more bindings");
         return Ok(());
     }

@@ -26,11 +26,8 @@ impl Rule for Moments {
 
     fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor> {
         let Step { number, learning_rate, weight_decay } = step;
-        let (weights, gradient) = match (weight_decay, self.is_decoupled) {
-            (0.0, _) => (weights.clone(), gradient.clone()),
-            (_, true) => (weights.mul(1.0 - learning_rate * weight_decay)?, gradient.clone()),
-            (_, false) => (weights.clone(), gradient.add(weights.mul(weight_decay)?)?),
-        };
+        let decays = |is_decoupled: bool| weight_decay != 0.0 && self.is_decoupled == is_decoupled;
+        let gradient = if decays(false) { gradient.add(weights.mul(weight_decay)?)? } else { gradient.clone() };
         let (beta1, beta2) = self.betas;
         let mean = state.advance(0, |mean| mean.mul(beta1)?.add(gradient.mul(1.0 - beta1)?))?;
         let square = state.advance(1, |square| square.mul(beta2)?.add(gradient.mul(1.0 - beta2)?.mul(&gradient)?))?;
@@ -38,6 +35,8 @@ impl Rule for Moments {
         // The bias corrections are computed on the host, in f64, and reach the kernel as two f32 uniforms.
         let correction = |beta: f64| 1.0 - beta.powf(number as f64);
         let spread = square.sqrt()?.mul(1.0 / correction(beta2).sqrt())?.add(self.eps)?;
+        // Recorded beside its use: until fusion reaches it, it counts against the kernel's bindings.
+        let weights = if decays(true) { weights.mul(1.0 - learning_rate * weight_decay)? } else { weights.clone() };
         weights.sub(mean.div(spread)?.mul(learning_rate / correction(beta1))?)
     }
 }
