@@ -50,3 +50,8 @@ pub fn sample(shape: &[usize], seed: u32, device: &Device) -> Tensor {
     });
     Tensor::from_slice(&values.collect::<Vec<_>>(), shape, device).expect("the shape fits the values")
 }
+
+/// The README's code is a test too.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

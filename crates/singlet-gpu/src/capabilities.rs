@@ -17,10 +17,14 @@ pub struct Capabilities {
     pub subgroup_sizes: [usize; 2],
     /// Whether it multiplies f16 cooperative matrices into f32 ones, for each of [`MATRIX_SIZES`].
     pub matrix_sizes: [bool; 2],
+    /// On Intel's Arc A770 they are reported to be slower than plain kernels.
+    pub has_slow_matrices: bool,
 }
 
 /// The sides of the square cooperative matrices that WGSL has types for.
 const MATRIX_SIZES: [u32; 2] = [8, 16];
+/// A PCI vendor.
+const INTEL: u32 = 0x8086;
 
 impl Capabilities {
     /// Those of a device that was opened on `adapter` with these features and limits.
@@ -37,6 +41,7 @@ impl Capabilities {
             is_software: info.device_type == wgpu::DeviceType::Cpu,
             subgroup_sizes: [info.subgroup_min_size as usize, info.subgroup_max_size as usize],
             matrix_sizes: MATRIX_SIZES.map(multiplies),
+            has_slow_matrices: info.vendor == INTEL,
         }
     }
 

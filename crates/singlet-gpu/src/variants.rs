@@ -164,6 +164,9 @@ impl Variant {
         match (self.tuned_for, capabilities.is_software, &self.shapes) {
             (Class::Hardware, true, _) => Some("it is tuned for hardware"),
             (Class::Software, false, _) => Some("it is tuned for software adapters"),
+            _ if capabilities.has_slow_matrices && self.requires().contains(&Feature::Matrix) => {
+                Some("plain kernels are faster on this make")
+            }
             (.., &Shapes::Outputs(m, n)) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
                 Some("its tile is too large for the output")
             }
@@ -227,6 +230,7 @@ mod tests {
             is_software: false,
             subgroup_sizes: [32, 32],
             matrix_sizes: [false, true],
+            has_slow_matrices: false,
         };
         let suits =
             |variant: &&Variant| variant.family() == "matmul" && variant.obstacle(&kernel, &capabilities).is_none();
