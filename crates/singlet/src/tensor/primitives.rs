@@ -20,6 +20,9 @@ const MAX_PARTS: usize = 8;
 
 /// The shape that two shapes broadcast to, if they do.
 pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Dims> {
+    if b.ends_with(a) {
+        return Some(Dims::from_slice(b));
+    }
     let rank = a.len().max(b.len());
     let size = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
     let sizes = (0..rank).map(|axis| match (size(a, axis), size(b, axis)) {
@@ -58,6 +61,22 @@ impl Tensor {
     /// Applies a function to arguments that broadcast. The result lies in memory as its largest argument does, and is
     /// itself broadcast along any axis on which they all are.
     pub(crate) fn map(function: Pointwise, arguments: &[&Tensor], dtype: DType) -> Tensor {
+        // Most ops are on row-major tensors of one shape, and numbers. Small models spend their time here.
+        let dense = Layout::contiguous(arguments[0].shape());
+        let is_dense =
+            |argument: &Tensor| argument.shape() == &dense.shape[..] && argument.strides() == &dense.strides[..];
+        match *arguments {
+            [x, number] if is_dense(x) && number.rank() == 0 => {
+                Tensor::computed(Op::Map(function), dtype, x.shape(), &[x, &number.broadcast(x.shape())])
+            }
+            _ if arguments.iter().copied().all(is_dense) => {
+                Tensor::computed(Op::Map(function), dtype, &dense.shape, arguments)
+            }
+            _ => Tensor::map_in_memory_order(function, arguments, dtype),
+        }
+    }
+
+    fn map_in_memory_order(function: Pointwise, arguments: &[&Tensor], dtype: DType) -> Tensor {
         let shape =
             arguments.iter().try_fold(Dims::new(), |shape, argument| broadcast_shapes(&shape, argument.shape()));
         let shape = shape.expect("the op checked that its operands broadcast");
