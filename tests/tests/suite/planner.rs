@@ -75,8 +75,8 @@ fn a_table_that_is_used_several_times_has_one_array_for_its_gradient() -> Result
 fn a_guarded_and_clipped_update_takes_no_memory_of_its_own() -> Result<()> {
     const BYTES: u64 = 4 << 20;
     let device = options().open()?;
-    if device.adapter().is_some_and(|adapter| adapter.limits.bindings < 10) {
-        singlet_tests::skip("an update in one kernel, which needs more bindings");
+    if device.adapter().is_some_and(|adapter| adapter.limits.bindings < 16) {
+        singlet_tests::skip("an update in one kernel, which is stated for 16 storage buffers");
         return Ok(());
     }
     let weights = Variable::new(sample(&[1024, 1024], 1, &device));
@@ -96,7 +96,9 @@ fn a_guarded_and_clipped_update_takes_no_memory_of_its_own() -> Result<()> {
 
 #[test]
 fn new_lengths_need_few_new_pipelines() -> Result<()> {
-    if skips_cpu("the number of pipelines") {
+    // Shaders do not depend on the driver, and sixty of them take long to compile.
+    if !device().adapter().is_some_and(|adapter| adapter.features.f64) {
+        singlet_tests::skip("the number of pipelines, which is counted on adapters with FP64");
         return Ok(());
     }
     let device = options().open()?;

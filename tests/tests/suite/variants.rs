@@ -62,7 +62,14 @@ fn matmul_variants() {
         let state = LstmState { hidden: sample(&[7, 11], 12, device), cell: sample(&[7, 11], 13, device) };
         let weights = LstmWeights { input, hidden, input_bias: None, hidden_bias: None };
         let four_products = sample(&[7, 3], 14, device).lstm_cell(&weights, Some(&state))?.hidden;
-        Ok(vec![ragged, with_epilogue, aligned, windows, four_products])
+        let mut cases = vec![with_epilogue, aligned, ragged, windows, four_products];
+        // Each case is a dozen large shaders. The last three differ only in their hooks, so one adapter is enough.
+        cases.truncate(if singlet_tests::device().adapter().is_some_and(|adapter| adapter.features.matrix) {
+            5
+        } else {
+            2
+        });
+        Ok(cases)
     });
 }
 
