@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use serde::Serialize;
 use singlet_ir::DType;
 
+use crate::capabilities::{Capabilities, MATRIX_FEATURES};
 use crate::{AdapterLimits, Features};
 
 /// A GPU, or a software driver that stands in for one, as wgpu reaches it.
@@ -26,6 +27,9 @@ pub struct Adapter {
     pub features: Features,
     /// How large a kernel and its buffers can be.
     pub limits: AdapterLimits,
+    /// Its cooperative matrices are the registry's choice for products of f16, unless they are hidden.
+    #[serde(skip)]
+    pub(crate) prefers_matrices: bool,
 }
 
 /// The sorts of adapter, from the usually fastest to the slowest.
@@ -50,7 +54,8 @@ pub enum AdapterKind {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Support {
-    /// In the adapter's own arithmetic. For f64 that leaves out functions such as `exp`, which run on the CPU.
+    /// In the adapter's own arithmetic. For f64 that leaves out functions such as `exp`, which run on the CPU. For f16
+    /// it means matrix products on tensor cores or their kin.
     Native,
     /// On the adapter, stored in two bytes and computed in f32.
     Emulated,
@@ -63,6 +68,7 @@ impl Adapter {
     pub fn support(&self, dtype: DType) -> Support {
         match dtype {
             DType::F64 if !self.features.f64 => Support::Cpu,
+            DType::F16 if self.prefers_matrices && self.features.has_all(MATRIX_FEATURES) => Support::Native,
             DType::F16 | DType::BF16 => Support::Emulated,
             _ => Support::Native,
         }
@@ -90,14 +96,17 @@ pub(crate) static FOUND: LazyLock<Vec<(Adapter, wgpu::Adapter)>> = LazyLock::new
 
 fn describe(index: usize, adapter: &wgpu::Adapter) -> Adapter {
     let info = adapter.get_info();
+    let (features, limits) = (Features::of(adapter.features()), AdapterLimits::of(&adapter.limits()));
+    let Capabilities { is_software, matrix_sizes, has_slow_matrices, .. } = Capabilities::of(adapter, features, limits);
     Adapter {
         index,
         kind: kind_of(&info),
         backend: info.backend.to_str().into(),
         driver: format!("{} {}", info.driver, info.driver_info).trim().into(),
         name: info.name,
-        features: Features::of(adapter.features()),
-        limits: AdapterLimits::of(&adapter.limits()),
+        features,
+        limits,
+        prefers_matrices: matrix_sizes.contains(&true) && !is_software && !has_slow_matrices,
     }
 }
 

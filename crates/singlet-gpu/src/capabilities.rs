@@ -23,6 +23,8 @@ pub struct Capabilities {
 
 /// The sides of the square cooperative matrices that WGSL has types for.
 const MATRIX_SIZES: [u32; 2] = [8, 16];
+/// What a shader with cooperative matrices needs.
+pub const MATRIX_FEATURES: &[Feature] = &[Feature::Matrix, Feature::F16, Feature::Subgroups];
 /// A PCI vendor.
 const INTEL: u32 = 0x8086;
 
@@ -134,6 +136,10 @@ impl Features {
             subgroups: has(Feature::Subgroups),
             matrix: has(Feature::Matrix),
         }
+    }
+
+    pub(crate) fn has_all(self, features: &[Feature]) -> bool {
+        features.iter().all(|&feature| self.has(feature))
     }
 
     /// Whether `feature` is among them.

@@ -4,7 +4,7 @@ use singlet_ir::DType;
 use singlet_plan::Kernel;
 
 use crate::Feature;
-use crate::capabilities::Capabilities;
+use crate::capabilities::{Capabilities, MATRIX_FEATURES};
 use crate::registry::has_f64;
 use crate::shader::{self, Matmul, Needs, Product, Rows, Shader};
 
@@ -114,7 +114,7 @@ impl Variant {
     /// The optional features that its shader uses, FP64 apart.
     pub fn requires(&self) -> &'static [Feature] {
         match self.template {
-            Template::Matmul(Matmul::Cooperative { .. }) => &[Feature::Matrix, Feature::F16, Feature::Subgroups],
+            Template::Matmul(Matmul::Cooperative { .. }) => MATRIX_FEATURES,
             Template::Matmul(Matmul::Register { shares: true, .. }) | Template::Rows(Rows { shuffles: true, .. }) => {
                 &[Feature::Subgroups]
             }
