@@ -88,6 +88,8 @@ pub static VARIANTS: &[Variant] = &[
     for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4 }),
     for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4 }),
     for_hardware("matmul-thin", Shapes::Any, Matmul::Thin { rows: 4, columns: 8, slices: 16 }),
+    // A tenth faster than the next, and twice as long to compile.
+    register("matmul-register-32x8-shared", Shapes::Outputs(20, 512), 32, 8, true),
     register("matmul-register-32x4-shared", Shapes::Outputs(20, 12), 32, 4, true),
     register("matmul-register-8x4-shared", Shapes::Outputs(2, 12), 8, 4, true),
     register("matmul-register-16x4", Shapes::Outputs(12, 12), 16, 4, false),
