@@ -130,12 +130,24 @@ impl Fusion<'_> {
                 return Some(users.into());
             }
         }
-        if self.groups[earliest].root() - value > MAX_DELAY {
+        if self.groups[earliest].root() - value > MAX_DELAY || self.is_owed_to_product(&self.groups[earliest], value) {
             return None;
         }
         let stored = self.facts[value].needs_memory || users.len() > 1;
         self.groups[earliest] = self.extended(&self.groups[earliest], value, op, stored)?;
         Some(SmallVec::from_slice(&[earliest]))
+    }
+
+    /// Whether `value` had better be the epilogue of a product that it uses, and that `group` has no place for. A running
+    /// sum of products would otherwise become one kernel, with every product stored until the last is done.
+    fn is_owed_to_product(&self, group: &Group, value: ValueId) -> bool {
+        let left_factor = |value: ValueId| {
+            matches!(self.graph[value].op(), Some(Op::Matmul(_))).then(|| &self.graph[value].inputs()[0])
+        };
+        let Some(own) = group.members.iter().find_map(|member| left_factor(member.value)) else { return false };
+        let is_whole = |edge: &&Edge| edge.offset.is_none() && self.graph[edge.value].len == self.graph[value].len;
+        let inputs = self.graph[value].inputs().iter().filter(is_whole);
+        inputs.filter_map(|edge| left_factor(edge.value)).any(|other| other != own)
     }
 
     /// `group` with `value` as one more member, if one kernel can do all that.

@@ -1,6 +1,7 @@
 //! The end-to-end tests, in one binary so that it links once.
 
 mod arguments;
+mod attention;
 mod cases;
 mod checkpoints;
 mod counts;

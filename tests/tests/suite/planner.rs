@@ -97,8 +97,8 @@ fn a_guarded_and_clipped_update_takes_no_memory_of_its_own() -> Result<()> {
 #[test]
 fn new_lengths_need_few_new_pipelines() -> Result<()> {
     // Shaders do not depend on the driver, and sixty of them take long to compile.
-    if !device().adapter().is_some_and(|adapter| adapter.features.f64) {
-        singlet_tests::skip("the number of pipelines, which is counted on adapters with FP64");
+    if !device().adapter().is_some_and(|adapter| adapter.features.matrix) {
+        singlet_tests::skip("the number of pipelines, which is counted on an adapter with every feature");
         return Ok(());
     }
     let device = options().open()?;
@@ -140,6 +140,18 @@ fn the_gradients_of_slices_add_up_without_a_whole_tensor_each() -> Result<()> {
     let before = device.report().bytes_moved;
     Tensor::cat(&squares, 0)?.sum(.., false)?.backward()?.get(&steps).unwrap().to_vec::<f32>()?;
     assert!(device.report().bytes_moved - before < 10 * 100 * 64 * 4);
+    Ok(())
+}
+
+#[test]
+fn a_running_sum_of_products_holds_one_at_a_time() -> Result<()> {
+    const BYTES: u64 = 256 * 256 * 4;
+    let device = options().open()?;
+    let columns = (0..12).map(|seed| sample(&[256, 1], seed, &device));
+    let products = columns.map(|column| column.matmul(&column.transpose(0, 1)?));
+    let total = products.reduce(|total, product| total?.add(product?)).unwrap()?;
+    Tensor::materialize(&[&total])?;
+    assert!(device.report().peak_bytes < 3 * BYTES, "{}", device.report());
     Ok(())
 }
 

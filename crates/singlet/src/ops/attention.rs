@@ -244,18 +244,13 @@ impl Attention {
         let (queries, keys) = (self.shape[last - 1], self.shape[last]);
         let g = g.cast(factors);
         let (mut to_queries, mut to_bias) = (Rows::new(queries), Rows::new(queries));
-        let (mut to_keys, mut to_values) = (None, None);
-        let add = |sum: &mut Option<Tensor>, part: Tensor| -> Result<()> {
-            let part = part.framed("attention", &[Frame { axis: last - 1, start: 0, size: keys }], 0.0)?;
-            *sum = Some(sum.take().map_or(Ok(part.clone()), |sum| sum.add(part))?);
-            Ok(())
-        };
+        let (mut to_keys, mut to_values) = (Sums::default(), Sums::default());
         let scaled = |product: Tensor| if self.scale == 1.0 { Ok(product) } else { product.mul(self.scale) };
 
         for (block, [peak, share]) in self.blocks().zip(statistics.as_chunks().0) {
             let g = block.queries_of(&g);
             let weights = self.scores(&block, operands)?.sub(peak)?.exp()?.mul(share)?;
-            add(&mut to_values, broadcast_product(&self.dropped(&block, &weights)?.cast(factors).transposed(), &g))?;
+            to_values.add(broadcast_product(&self.dropped(&block, &weights)?.cast(factors).transposed(), &g))?;
             let to_weights =
                 self.dropped(&block, &broadcast_product(&g, &block.keys_of(operands.values).transposed()))?;
             let to_scores = weights.softmax_gradient(&to_weights, &[last])?;
@@ -267,13 +262,30 @@ impl Attention {
             }
             let to_scores = to_scores.cast(factors);
             to_queries.put(&block, scaled(broadcast_product(&to_scores, &block.keys_of(operands.keys)))?);
-            add(
-                &mut to_keys,
-                scaled(broadcast_product(&to_scores.transposed(), &block.queries_of(operands.queries)))?,
-            )?;
+            to_keys.add(broadcast_product(&to_scores.transposed(), &block.queries_of(operands.queries)))?;
         }
-        let gradients = [Some(to_queries.finish()), to_keys, to_values, self.has_bias.then(|| to_bias.finish())];
-        Ok(gradients.into_iter().flatten().collect())
+        let gradients = [to_queries.finish(), scaled(to_keys.finish(keys)?)?, to_values.finish(keys)?];
+        Ok(gradients.into_iter().chain(self.has_bias.then(|| to_bias.finish())).collect())
+    }
+}
+
+/// A tensor with a row for each key, which every block adds to. Blocks that reach equally far share a running sum.
+#[derive(Default)]
+struct Sums(Vec<Tensor>);
+
+impl Sums {
+    fn add(&mut self, part: Tensor) -> Result<()> {
+        match self.0.last_mut().filter(|sum| sum.shape() == part.shape()) {
+            Some(sum) => *sum = sum.add(part)?,
+            None => self.0.push(part),
+        }
+        Ok(())
+    }
+
+    fn finish(self, keys: usize) -> Result<Tensor> {
+        let whole =
+            |sum: &Tensor| sum.framed("attention", &[Frame { axis: sum.rank() - 2, start: 0, size: keys }], 0.0);
+        self.0.iter().map(whole).reduce(|total, sum| total?.add(sum?)).expect("there is at least one block")
     }
 }
 
