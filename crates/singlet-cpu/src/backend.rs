@@ -22,7 +22,7 @@ const KEPT_TEMPORARY_BYTES: usize = 128 << 20;
 
 /// The host's processor, which runs every kernel in every dtype.
 ///
-/// Large kernels are shared among the threads of the current rayon pool. Results do not depend on their number.
+/// Large kernels are shared among as many threads as the current rayon pool has. Results do not depend on their number.
 #[derive(Default)]
 pub struct Cpu {
     arch: Arch,
@@ -55,7 +55,7 @@ impl Cpu {
             matmul.run(self.arch, launch, &[]);
             return Ok(());
         }
-        // Taken out rather than locked, because a thread that waits for others may pick up another launch meanwhile.
+        // Taken out rather than locked, so that launches from several threads do not wait for each other.
         let kept = || self.temporaries.lock().unwrap_or_else(PoisonError::into_inner);
         let mut temporaries = std::mem::take(&mut *kept());
         for (index, &bytes) in matmul.temporaries.iter().enumerate() {

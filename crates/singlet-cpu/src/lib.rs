@@ -7,6 +7,7 @@
 mod access;
 mod backend;
 mod compile;
+mod crew;
 mod halves;
 mod indexed;
 mod math;

@@ -21,6 +21,9 @@ const ROWS: usize = 1;
 const COLUMNS: usize = 2;
 const DEPTH: usize = 3;
 
+/// A multiple of what the library's innermost loop computes along either side.
+const TILE: usize = 64;
+
 pub struct Matmul {
     /// Temporary buffers, in bytes. Each has a binding after the kernel's own, and an operand after its operands.
     pub temporaries: Vec<usize>,
@@ -84,29 +87,26 @@ impl Matmul {
         let offsets: SmallVec<[_; 16]> = launch.offsets.iter().copied().chain(temporaries.iter().map(|_| 0)).collect();
         let launch = &Launch { buffers: &buffers, offsets: &offsets, scalars: launch.scalars };
         self.widenings.iter().for_each(|widening| widening.run(arch, launch));
-        self.products.iter().for_each(|[rhs, out]| self.multiply(launch, rhs, out));
+        self.multiply(launch);
         self.epilogue.iter().for_each(|epilogue| epilogue.run(arch, launch));
     }
 
-    fn multiply(&self, launch: &Launch<'_>, rhs: &Matrices, out: &Matrices) {
-        let [m, n, k] = self.size;
-        let cycles = self.batch as f32 * cycles_of_product(self.size);
-        let threads = threads::deserved(cycles);
-        let [down, across] = grid([m, n], threads.div_ceil(self.batch));
-        let pieces = self.batch * down * across;
-        // The library can share a product that is too small to cut, at the price of more waiting.
-        let threads_each = if pieces == 1 { threads } else { 1 };
-        threads::share(pieces, cycles, |tasks| {
+    fn multiply(&self, launch: &Launch<'_>) {
+        let ([m, n, k], count) = (self.size, self.batch * self.products.len());
+        let cycles = count as f32 * cycles_of_product(self.size);
+        let [down, across] = grid([m, n], threads::deserved(cycles).div_ceil(count));
+        threads::share(count * down * across, cycles, |tasks| {
             for piece in tasks.take().flatten() {
-                let (index, piece) = (piece / (down * across), piece % (down * across));
+                let (product, piece) = (piece / (down * across), piece % (down * across));
+                let (index, [rhs, out]) = (product % self.batch, &self.products[product / self.batch]);
                 let (rows, columns) = (part(m, down, piece / across), part(n, across, piece % across));
                 let out = out.at(launch, index).starting_at(rows.start, columns.start);
                 let lhs = self.lhs.at(launch, index).starting_at(rows.start, 0);
                 let rhs = rhs.at(launch, index).starting_at(0, columns.start);
                 let size = [rows.len(), columns.len(), k];
                 match self.arithmetic {
-                    Arithmetic::F32 => memory::multiply::<f32>(size, out, lhs, rhs, threads_each),
-                    Arithmetic::F64 => memory::multiply::<f64>(size, out, lhs, rhs, threads_each),
+                    Arithmetic::F32 => memory::multiply::<f32>(size, out, lhs, rhs),
+                    Arithmetic::F64 => memory::multiply::<f64>(size, out, lhs, rhs),
                     Arithmetic::I32 => multiply_integers(size, out, lhs, rhs),
                 }
             }
@@ -124,19 +124,22 @@ fn cycles_of_product(size: [usize; 3]) -> f32 {
 fn grid(sides: [usize; 2], pieces: usize) -> [usize; 2] {
     // The library adds in another order if both sides are at most 64 or there are at most 256 elements. A cut must not
     // bring that about, or the number of threads would change the result.
-    let shortest_part = if sides[0].min(sides[1]) > 2 { 128 } else { 320 };
     let mut parts = [1, 1];
     while parts[0] * parts[1] < pieces {
-        let can_be_cut = |&side: &usize| sides[side] / (parts[side] + 1) >= shortest_part;
+        let shortest_part = |other: usize| match part(sides[other], parts[other], 0).len() {
+            ..=2 => 320,
+            ..=TILE => 2 * TILE,
+            _ => TILE,
+        };
+        let can_be_cut = |&side: &usize| sides[side] / (parts[side] + 1) >= shortest_part(1 - side);
         let Some(side) = (0..2).filter(can_be_cut).max_by_key(|&side| sides[side] / parts[side]) else { break };
         parts[side] += 1;
     }
     parts
 }
 
-/// One of the `parts` of a side. Each starts on a whole tile of the library's innermost loop.
+/// One of the `parts` of a side. Each starts on a whole tile.
 fn part(side: usize, parts: usize, index: usize) -> Range<usize> {
-    const TILE: usize = 64;
     let start = |index: usize| if index == parts { side } else { side * index / parts / TILE * TILE };
     start(index)..start(index + 1)
 }

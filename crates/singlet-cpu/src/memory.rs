@@ -1,4 +1,4 @@
-//! Buffers, and all of the crate's `unsafe` code.
+//! Buffers, and the `unsafe` code that reaches them.
 //!
 //! The rest of the crate sees a buffer as a slice of [`Cell`]s, so every access is bounds-checked and a store may alias
 //! a load. What the compiler cannot check is that no two threads race on one cell. That rests on two promises:
@@ -110,9 +110,8 @@ impl Matrix<'_> {
 }
 
 /// Sets `out` to the product of an `m` by `k` and a `k` by `n` matrix of f32 or f64. No size is 0.
-pub fn multiply<T: Pod + From<u8>>([m, n, k]: [usize; 3], out: Matrix, lhs: Matrix, rhs: Matrix, threads: usize) {
+pub fn multiply<T: Pod + From<u8>>([m, n, k]: [usize; 3], out: Matrix, lhs: Matrix, rhs: Matrix) {
     assert!(!std::ptr::eq(out.memory, lhs.memory) && !std::ptr::eq(out.memory, rhs.memory));
-    let parallelism = if threads > 1 { gemm::Parallelism::Rayon(threads) } else { gemm::Parallelism::None };
     // SAFETY: `pointer` checks the bounds, `out` is in another buffer than the factors, and its elements are outer
     // points of a kernel, so they are distinct and no other thread touches them.
     #[rustfmt::skip]
@@ -122,7 +121,7 @@ pub fn multiply<T: Pod + From<u8>>([m, n, k]: [usize; 3], out: Matrix, lhs: Matr
             out.pointer::<T>(m, n), out.strides[1], out.strides[0], false,
             lhs.pointer::<T>(m, k), lhs.strides[1], lhs.strides[0],
             rhs.pointer::<T>(k, n), rhs.strides[1], rhs.strides[0],
-            T::from(0), T::from(1), false, false, false, parallelism,
+            T::from(0), T::from(1), false, false, false, gemm::Parallelism::None,
         );
     };
 }

@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// The cycles of work that pay for waking another thread.
-const CYCLES_PER_THREAD: f32 = 100_000.0;
+use crate::crew;
+
+/// The cycles of work that pay for calling another thread, and for moving the operands to its cache.
+const CYCLES_PER_THREAD: f32 = 25_000.0;
 
 /// Threads take this many turns each, so that one which starts late or is interrupted holds up no other.
 const TURNS: usize = 8;
@@ -41,8 +43,5 @@ pub fn share(count: usize, cycles: f32, worker: impl Fn(&Tasks) + Sync) {
         return worker(&Tasks { next: AtomicUsize::new(0), count, turn: count.max(1) });
     }
     let tasks = Tasks { next: AtomicUsize::new(0), count, turn: count.div_ceil(threads * TURNS) };
-    rayon::in_place_scope(|scope| {
-        (1..threads).for_each(|_| scope.spawn(|_| worker(&tasks)));
-        worker(&tasks);
-    });
+    crew::run(threads - 1, &|| worker(&tasks));
 }
