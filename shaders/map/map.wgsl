@@ -11,7 +11,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         return;
     }
     let line = {{LINE}};
-    locate(line);
+    {{LOCATE}}(line);
 
     let start = (segment - line * p.segments_per_line) * p.segment_length;
     let end = min(start + p.segment_length, p.length);

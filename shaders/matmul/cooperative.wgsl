@@ -1,25 +1,35 @@
 // For tensor cores and their kin, which multiply f16 matrices of SIZE x SIZE into f32 ones with a whole subgroup.
-// A workgroup owns a square of TILE outputs a side, and four of its subgroups each own a quarter, as SPAN x SPAN
-// matrices. The host gives it four of the adapter's largest subgroups; if they turn out smaller, the others repeat the
-// first four's work, because naga lets no branch or return come before a matrix operation.
-// Operands are staged in workgroup memory, which gives the matrices their layout whatever the strides are, and pads
-// them at the edges. The sums go back through it too, since no invocation knows which elements it holds.
+// Four subgroups each own a quarter of the tile, as SPAN x SPAN matrices. The host gives a workgroup four of the
+// adapter's largest subgroups; if they turn out smaller, the others repeat the first four's work, because naga lets no
+// branch or return come before a matrix operation.
+//
+// A slab lies as its factor does, and the matrices are loaded from it either way round. Its lines are 16 bytes longer
+// than they need be, which spreads a matrix over the banks.
 
 const QUARTER = SPAN * SIZE;
-const TILE = 2u * QUARTER;
+const BAND = 2u * SIZE;
+const LEFT_PITCH = select(TILE, DEPTH, LHS_ALONG_K) + 8u;
+const RIGHT_PITCH = select(TILE, DEPTH, RHS_ALONG_K) + 8u;
 
 alias Left = {{MATRIX}}<f16, A>;
 alias Right = {{MATRIX}}<f16, B>;
 alias Sums = {{MATRIX}}<f32, C>;
 
-// Both slabs are lines of DEPTH elements.
-var<workgroup> left_slab: array<f16, TILE * DEPTH>;
-var<workgroup> right_slab: array<f16, TILE * DEPTH>;
-var<workgroup> totals: array<f32, TILE * TILE>;
+var<workgroup> left_slab: array<f16, LEFT_PITCH * select(DEPTH, TILE, LHS_ALONG_K)>;
+var<workgroup> right_slab: array<f16, RIGHT_PITCH * select(DEPTH, TILE, RHS_ALONG_K)>;
+var<workgroup> totals: array<f32, BAND * TILE>;
 
-// The line and the k of an element of a slab. Neighbours take whichever is contiguous.
-fn slab_place(number: u32, along_k: bool) -> vec2u {
-    return select(vec2u(number % TILE, number / TILE), vec2u(number / DEPTH, number % DEPTH), along_k);
+// Where a line and a k are in a slab.
+fn place_of(at: vec2u, along_k: bool) -> u32 {
+    return select(at.y * (TILE + 8u) + at.x, at.x * (DEPTH + 8u) + at.y, along_k);
+}
+
+fn row_of(i: u32, band: u32) -> u32 {
+    return i / SIZE * QUARTER + band * SIZE + i % SIZE;
+}
+
+fn staged(at: u32) -> Number {
+    return totals[at];
 }
 
 @compute @workgroup_size(THREADS)
@@ -30,47 +40,56 @@ fn main(
 ) {
     let tile = tile_of(group, TILE, TILE);
     locate(min(tile.batch, p.batches - 1u));
-    let corner = vec2u(subgroup / 2u % 2u, subgroup % 2u) * QUARTER;
+    let quarter = vec2u(subgroup / 2u % 2u, subgroup % 2u);
+
+    var next_left: array<vec4h, FETCHES>;
+    var next_right: array<vec4h, FETCHES>;
+    for (var f = 0u; f < FETCHES; f++) { // unroll
+        next_left[f] = vec4h(fetch_left(tile, 0u, f * THREADS + thread));
+        next_right[f] = vec4h(fetch_right(tile, 0u, f * THREADS + thread));
+    }
 
     var sums: array<array<Sums, SPAN>, SPAN>;
     for (var start = 0u; start < p.k; start += DEPTH) {
-        for (var number = thread; number < TILE * DEPTH; number += THREADS) {
-            let a = slab_place(number, LHS_ALONG_K);
-            let b = slab_place(number, RHS_ALONG_K);
-            let left = lhs(lhs_line(tile.row + a.x) + lhs_depth(start + a.y));
-            let right = rhs(rhs_line(tile.column + b.x) + rhs_depth(start + b.y));
-            left_slab[a.x * DEPTH + a.y] = f16(within_depth(left, start + a.y));
-            right_slab[b.x * DEPTH + b.y] = f16(within_depth(right, start + b.y));
+        for (var f = 0u; f < FETCHES; f++) { // unroll
+            const first = f * THREADS;
+            for (var i = 0u; i < 4u; i++) { // unroll
+                left_slab[place_of(corner_of(first + thread, LHS_ALONG_K), LHS_ALONG_K) + i] = next_left[f][i];
+                right_slab[place_of(corner_of(first + thread, RHS_ALONG_K), RHS_ALONG_K) + i] = next_right[f][i];
+            }
         }
         workgroupBarrier();
+        for (var f = 0u; f < FETCHES; f++) { // unroll
+            next_left[f] = vec4h(fetch_left(tile, start + DEPTH, f * THREADS + thread));
+            next_right[f] = vec4h(fetch_right(tile, start + DEPTH, f * THREADS + thread));
+        }
         for (var k = 0u; k < DEPTH; k += SIZE) {
+            var right: array<Right, SPAN>;
+            for (var c = 0u; c < SPAN; c++) { // unroll
+                let at = place_of(vec2u(quarter.y * QUARTER + c * SIZE, k), RHS_ALONG_K);
+                right[c] = {{LOAD_RIGHT}}<Right>(&right_slab[at], RIGHT_PITCH);
+            }
             for (var r = 0u; r < SPAN; r++) { // unroll
-                let left = coopLoadT<Left>(&left_slab[(corner.x + r * SIZE) * DEPTH + k], DEPTH);
+                let at = place_of(vec2u(quarter.x * QUARTER + r * SIZE, k), LHS_ALONG_K);
+                let left = {{LOAD_LEFT}}<Left>(&left_slab[at], LEFT_PITCH);
                 for (var c = 0u; c < SPAN; c++) { // unroll
-                    let right = coopLoad<Right>(&right_slab[(corner.y + c * SIZE) * DEPTH + k], DEPTH);
-                    sums[r][c] = coopMultiplyAdd(left, right, sums[r][c]);
+                    sums[r][c] = coopMultiplyAdd(left, right[c], sums[r][c]);
                 }
             }
         }
         workgroupBarrier();
     }
 
-    for (var r = 0u; r < SPAN; r++) { // unroll
+    // The rows move up after each band. Indexing them with a variable would take them out of registers.
+    for (var band = 0u; band < SPAN; band++) {
         for (var c = 0u; c < SPAN; c++) { // unroll
-            coopStoreT(sums[r][c], &totals[(corner.x + r * SIZE) * TILE + corner.y + c * SIZE], TILE);
+            coopStoreT(sums[0][c], &totals[quarter.x * SIZE * TILE + quarter.y * QUARTER + c * SIZE], TILE);
         }
-    }
-    workgroupBarrier();
-    if tile.batch >= p.batches {
-        return;
-    }
-    // An invocation takes four neighbours at a time, and so owns whole words of a half-precision output.
-    for (var first = thread * 4u; first < TILE * TILE; first += THREADS * 4u) {
-        for (var i = 0u; i < 4u; i++) { // unroll
-            results[i] = totals[first + i];
-        }
-        for (var i = 0u; i < 4u; i += PARTS) {
-            finish_results(tile.row + first / TILE, tile.column + first % TILE + i, i);
+        workgroupBarrier();
+        finish_band(tile, band, thread);
+        workgroupBarrier();
+        for (var r = 0u; r < SPAN; r++) { // unroll
+            sums[r] = sums[(r + 1u) % SPAN];
         }
     }
 }

@@ -5,6 +5,10 @@
 // Every turn of a loop also blends each sum under the driver's execution mask, so a turn takes STEPS along k.
 // Past an edge the operands repeat their last row or column, or give zeros along k, so the loop has no branch.
 
+// The program is compiled once and run in a loop over an invocation's results. Indexing the sums with a variable would
+// move them out of registers for the whole kernel, so this copy of them takes that.
+var<private> results: array<Number, ROWS * COLUMNS>;
+
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
     let tile = tile_of(group, ROWS, LANES * COLUMNS);
@@ -26,10 +30,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     var sums: array<array<Number, COLUMNS>, ROWS>;
     for (var start = 0u; start < p.k; start += STEPS) {
         var right: array<array<Number, COLUMNS>, STEPS>;
-        for (var k = 0u; k < STEPS; k++) { // unroll
-            for (var c = 0u; c < COLUMNS; c++) { // unroll
-                right[k][c] = within_depth(rhs(right_lines[c] + rhs_depth(start + k)), start + k);
-            }
+        // Loads that share cache lines follow each other. Lines a power of two apart would evict each other in between.
+        for (var i = 0u; i < RIGHT_LOADS; i++) { // unroll
+            const k = select(i / COLUMNS, i % STEPS, RHS_ALONG_K);
+            const c = select(i % COLUMNS, i / STEPS, RHS_ALONG_K);
+            right[k][c] = within_depth(rhs(right_lines[c] + rhs_depth(start + k)), start + k);
         }
         for (var f = 0u; f < FETCHES; f++) { // unroll
             var fetched: array<Number, STEPS>;
@@ -54,6 +59,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
         }
     }
     for (var i = 0u; i < min(ROWS, p.m - tile.row) * COLUMNS; i += PARTS) {
-        finish_results(tile.row + i / COLUMNS, column + i % COLUMNS, i);
+        var products: Products;
+        for (var part = 0u; part < PARTS; part++) { // unroll
+            products[part] = results[i + part];
+        }
+        if column + i % COLUMNS < p.n {
+            finish(tile.row + i / COLUMNS, column + i % COLUMNS, products);
+        }
     }
 }

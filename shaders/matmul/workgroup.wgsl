@@ -1,41 +1,32 @@
-// For hardware. A workgroup of SIDE x SIDE invocations owns a square of TILE outputs a side, and each invocation keeps
-// SPAN x SPAN of them in registers. Slabs of DEPTH along k pass through workgroup memory, so that each element is
-// loaded from its buffer once per workgroup. There are two slabs for each operand: one is fetched and written while the
-// other is multiplied, which hides the latency of the loads and takes one barrier a turn.
+// For hardware. Each of SIDE x SIDE invocations keeps SPAN x SPAN sums in registers, and its lines come in fours, so that
+// it reads quads. There are two slabs for each factor: one is written while the other is multiplied, which takes one
+// barrier a turn.
 //
-// Everything moves in quads, which are four neighbours along whichever of k and the line (a row of the left operand or
-// a column of the right one) is contiguous, so either operand can be transposed. Each invocation fetches one quad of
-// each slab. The four quads of a block of 4 lines by 4 k lie a stretch apart, so neighbours read neighbouring quads.
+// A slab is DEPTH shelves, each with a quad for every four lines. A shelf is one quad longer than that, so that
+// invocations which write to neighbouring shelves write to different banks.
 
-const THREADS = SIDE * SIDE;
-const TILE = SIDE * SPAN;
-const STRETCH = TILE / 4u;
+const BAND = SIDE;
+const SHELF = TILE / 4u + 1u;
+const SLAB = DEPTH * SHELF;
 
-alias Quad = vec4<Number>;
+var<workgroup> slabs: array<Quad, 4u * SLAB>;
 
-var<workgroup> left_slabs: array<array<Quad, THREADS>, 2>;
-var<workgroup> right_slabs: array<array<Quad, THREADS>, 2>;
-
-// The line and the k of each element of an invocation's quad, and the quad's place in its slab.
-struct Fetch {
-    lines: vec4u,
-    depths: vec4u,
-    place: u32,
+fn place_of(number: u32, along_k: bool) -> u32 {
+    let deep = number % DEPTH * SHELF + number / DEPTH;
+    return select(number / (TILE / 4u) * SHELF + number % (TILE / 4u), deep, along_k);
 }
 
-fn fetch_of(thread: u32, along_k: bool) -> Fetch {
-    const STEPS = vec4u(0u, 1u, 2u, 3u);
-    if along_k {
-        let line = thread / BLOCKS;
-        let block = thread % BLOCKS;
-        return Fetch(vec4u(line), block * 4u + STEPS, block * TILE + line % 4u * STRETCH + line / 4u);
-    }
-    return Fetch(thread % STRETCH * 4u + STEPS, vec4u(thread / STRETCH), thread);
+// Where quad `i` is of those that hold 4 k of the lines at position 0.
+fn place_in_block(block: u32, i: u32, along_k: bool) -> u32 {
+    return select(block * 4u + i % 4u, i % 4u * BLOCKS + block, along_k) * SHELF + i / 4u * SIDE;
 }
 
-// An invocation's lines come in fours, so that a row of invocations reads a slab without bank conflicts.
-fn owned(position: u32, i: u32) -> u32 {
-    return (i / 4u * SIDE + position) * 4u + i % 4u;
+fn row_of(i: u32, band: u32) -> u32 {
+    return (band / 4u * SIDE + i) * 4u + band % 4u;
+}
+
+fn staged(at: u32) -> Number {
+    return slabs[at / 4u][at % 4u];
 }
 
 @compute @workgroup_size(THREADS)
@@ -45,38 +36,28 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         return;
     }
     locate(tile.batch);
-    let x = thread % SIDE;
-    let y = thread / SIDE;
-    let a = fetch_of(thread, LHS_ALONG_K);
-    let b = fetch_of(thread, RHS_ALONG_K);
-    var left_lines: vec4u;
-    var right_lines: vec4u;
-    for (var i = 0u; i < 4u; i++) { // unroll
-        left_lines[i] = lhs_line(tile.row + a.lines[i]);
-        right_lines[i] = rhs_line(tile.column + b.lines[i]);
-    }
+    // Four neighbours make a square, so that they read two quads of each slab and not four of one.
+    let x = thread / 2u % SIDE;
+    let y = thread / (2u * SIDE) * 2u + thread % 2u;
 
     var sums: array<array<Number, SPAN>, SPAN>;
-    // Each turn fetches the slab at `start`, and multiplies the one before it.
+    // Each turn fetches the slabs at `start`, and multiplies those before them.
     for (var start = 0u; start < p.k + DEPTH; start += DEPTH) {
-        var left_at = left_lines;
-        var right_at = right_lines;
-        for (var i = 0u; i < 4u; i++) { // unroll
-            left_at[i] += lhs_depth(start + a.depths[i]);
-            right_at[i] += rhs_depth(start + b.depths[i]);
+        var next_left: array<Quad, FETCHES>;
+        var next_right: array<Quad, FETCHES>;
+        for (var f = 0u; f < FETCHES; f++) { // unroll
+            next_left[f] = fetch_left(tile, start, f * THREADS + thread);
+            next_right[f] = fetch_right(tile, start, f * THREADS + thread);
         }
-        let next_left = select(Quad(), lhs_quad(left_at), start + a.depths < vec4(p.k));
-        let next_right = select(Quad(), rhs_quad(right_at), start + b.depths < vec4(p.k));
 
-        let next = start / DEPTH % 2u;
+        let next = start / DEPTH % 2u * 2u * SLAB;
         if start > 0u {
             for (var block = 0u; block < BLOCKS; block++) { // unroll
                 var left: array<Quad, SPAN>;
                 var right: array<Quad, SPAN>;
                 for (var i = 0u; i < SPAN; i++) { // unroll
-                    const place = block * TILE + i % 4u * STRETCH + i / 4u * SIDE;
-                    left[i] = left_slabs[1u - next][place + y];
-                    right[i] = right_slabs[1u - next][place + x];
+                    left[i] = slabs[2u * SLAB - next + y + place_in_block(block, i, LHS_ALONG_K)];
+                    right[i] = slabs[3u * SLAB - next + x + place_in_block(block, i, RHS_ALONG_K)];
                 }
                 for (var k = 0u; k < 4u; k++) { // unroll
                     var across: array<Number, SPAN>;
@@ -92,17 +73,24 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
                 }
             }
         }
-        left_slabs[next][a.place] = next_left;
-        right_slabs[next][b.place] = next_right;
+        for (var f = 0u; f < FETCHES; f++) { // unroll
+            slabs[next + place_of(f * THREADS + thread, LHS_ALONG_K)] = next_left[f];
+            slabs[next + SLAB + place_of(f * THREADS + thread, RHS_ALONG_K)] = next_right[f];
+        }
         workgroupBarrier();
     }
 
-    for (var r = 0u; r < SPAN; r++) { // unroll
-        for (var c = 0u; c < SPAN; c++) { // unroll
-            results[r * SPAN + c] = sums[r][c];
+    // The rows move up after each band. Indexing them with a variable would take them out of registers.
+    for (var band = 0u; band < SPAN; band++) {
+        for (var q = 0u; q < QUADS; q++) { // unroll
+            const c = 4u * q;
+            slabs[(y * QUADS + q) * SIDE + x] = Quad(sums[0][c], sums[0][c + 1u], sums[0][c + 2u], sums[0][c + 3u]);
         }
-    }
-    for (var i = 0u; i < SPAN * SPAN; i += PARTS) {
-        finish_results(tile.row + owned(y, i / SPAN), tile.column + owned(x, i % SPAN), i);
+        workgroupBarrier();
+        finish_band(tile, band, thread);
+        workgroupBarrier();
+        for (var r = 0u; r < SPAN; r++) { // unroll
+            sums[r] = sums[(r + 1u) % SPAN];
+        }
     }
 }

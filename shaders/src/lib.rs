@@ -46,11 +46,11 @@ sources! {
     /// Matmul with one output an invocation.
     MATMUL_NAIVE = "matmul/tile.wgsl", "matmul/naive.wgsl";
     /// Matmul with tiles in registers.
-    MATMUL_REGISTER = "matmul/tile.wgsl", "matmul/results.wgsl", "matmul/register.wgsl";
+    MATMUL_REGISTER = "matmul/tile.wgsl", "matmul/register.wgsl";
     /// Matmul with tiles in workgroup memory.
-    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/results.wgsl", "matmul/workgroup.wgsl";
+    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/slabs.wgsl", "matmul/workgroup.wgsl";
     /// Matmul with cooperative matrices.
-    MATMUL_COOPERATIVE = "matmul/tile.wgsl", "matmul/results.wgsl", "matmul/cooperative.wgsl";
+    MATMUL_COOPERATIVE = "matmul/tile.wgsl", "matmul/slabs.wgsl", "matmul/cooperative.wgsl";
     /// Matmul with few rows or columns.
     MATMUL_THIN = "matmul/tile.wgsl", "matmul/thin.wgsl";
 

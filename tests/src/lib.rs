@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
-use singlet::{Device, DeviceOptions, Fallback, Tensor};
+use singlet::{Device, DeviceOptions, Fallback, Feature, Tensor};
 
 /// The options of the device under test, for a test that counts or changes something and so needs its own.
 pub fn options() -> DeviceOptions {
@@ -25,6 +25,11 @@ pub fn skip(test: &str) {
 /// Whether the device under test is the CPU, in which case `test` is printed as skipped.
 pub fn skips_cpu(test: &str) -> bool {
     device().is_cpu().then(|| skip(test)).is_some()
+}
+
+/// Whether the device under test has every feature, and so is the one to run what does not depend on the driver.
+pub fn has_every_feature() -> bool {
+    device().adapter().is_some_and(|adapter| Feature::ALL.iter().all(|&feature| adapter.features.has(feature)))
 }
 
 /// Asserts that two tensors, on any devices, agree to within `tolerance`, both relative and absolute.

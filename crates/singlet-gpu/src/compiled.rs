@@ -12,14 +12,14 @@ use crate::context::Context;
 use crate::gate::Pipeline;
 use crate::memory::Memory;
 use crate::recorder::{ALIGNMENT, Dispatch, Recorder};
-use crate::shader::{Shader, Uniforms};
+use crate::shader::{Form, Shader};
 
 /// All that a launch needs is worked out here once, since the launch is on every step's path.
 #[derive(Clone)]
 pub struct Compiled {
     pub variant: &'static str,
     pub pipeline: Arc<Pipeline>,
-    uniforms: Uniforms,
+    uniforms: Form,
     grid: [u32; 2],
     effort: usize,
     /// For each binding: the size of an element, and whether it is written.
@@ -47,7 +47,7 @@ impl Compiled {
         Self {
             variant,
             pipeline,
-            uniforms: shader.uniforms,
+            uniforms: shader.uniforms.into_form(),
             grid: shader.grid,
             effort: kernel.effort(),
             bindings: kernel.bindings.iter().map(|binding| (binding.dtype.bytes(), binding.writable)).collect(),
@@ -63,15 +63,16 @@ impl Compiled {
         stopwatch: Option<Stopwatch>,
     ) -> Result<()> {
         let bindings = self.bind(context, launch);
-        let offsets = self.reaches.iter().zip(launch.offsets).map(|(reach, &offset)| match *reach {
+        let offset = |operand: usize| match self.reaches[operand] {
             Some((binding, _)) if bindings[binding].bytes.start > 0 => {
-                offset - (bindings[binding].bytes.start as usize / self.bindings[binding].0) as isize
+                launch.offsets[operand] - (bindings[binding].bytes.start as usize / self.bindings[binding].0) as isize
             }
-            _ => offset,
-        });
-        let uniforms = self.uniforms.encode(&offsets.collect::<SmallVec<[isize; 16]>>(), launch.scalars);
+            _ => launch.offsets[operand],
+        };
+        let uniforms = self.uniforms.filled(offset, launch.scalars);
         let Self { ref pipeline, grid, effort, .. } = *self;
-        let dispatch = Dispatch { pipeline, bindings: &bindings, uniforms: &uniforms, grid, effort };
+        let dispatch =
+            Dispatch { pipeline, bindings: &bindings, uniforms: bytemuck::cast_slice(&uniforms), grid, effort };
         if bindings.iter().any(|bound| bound.memory.straddles(&bound.bytes)) {
             return self.dispatch_on_copies(recorder, context, &dispatch, stopwatch);
         }

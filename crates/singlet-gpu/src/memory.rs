@@ -17,6 +17,7 @@ pub struct Memory {
     /// All but the last have `chunk_bytes`.
     chunks: Vec<wgpu::Buffer>,
     chunk_bytes: u64,
+    bytes: u64,
     graveyard: Graveyard,
 }
 
@@ -51,6 +52,7 @@ impl Memory {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             chunks,
             chunk_bytes,
+            bytes,
             graveyard: graveyard.clone(),
         }))
     }
@@ -74,12 +76,12 @@ impl Memory {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.chunks.iter().map(wgpu::Buffer::size).sum()
+        self.bytes
     }
 
     /// The size of the first wgpu buffer.
     pub fn first_chunk_bytes(&self) -> u64 {
-        self.chunks[0].size()
+        self.bytes.min(self.chunk_bytes)
     }
 }
 

@@ -26,7 +26,7 @@ enum Template {
     Rows(Rows),
     Matmul(Matmul),
     Gather { threads: usize, run: usize },
-    ScatterAdd { threads: usize },
+    ScatterAdd { threads: usize, shares: usize },
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,14 +79,20 @@ pub static VARIANTS: &[Variant] = &[
     rows("rows-256-lanes", Class::Hardware, Shapes::RowsFrom(1024), 1, 256),
     shuffling("rows-32-shuffled", Class::Hardware, Shapes::RowsFrom(32), 4, 32),
     rows("rows-32-lanes", Class::Hardware, Shapes::RowsFrom(32), 4, 32),
-    rows("rows-serial", Class::Any, Shapes::RowsUpTo(2048), 32, 1),
+    rows("rows-serial-columns", Class::Software, Shapes::Columns, 32, 1),
+    // Longer rows lie so far apart that those of one SIMD register evict each other from the cache.
+    rows("rows-serial", Class::Any, Shapes::RowsUpTo(256), 32, 1),
     shuffling("rows-8-shuffled", Class::Any, Shapes::Any, 1, 8),
     rows("rows-8-lanes", Class::Any, Shapes::Any, 1, 8),
-    for_hardware("matmul-cooperative-16", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 16 }),
-    for_hardware("matmul-cooperative-8", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 8 }),
-    for_hardware("matmul-workgroup-128", Shapes::Outputs(1024, 1024), Matmul::Workgroup { side: 16, span: 8 }),
-    for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4 }),
-    for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4 }),
+    for_hardware("matmul-cooperative-16", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 16, tile: 64 }),
+    for_hardware("matmul-cooperative-8", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 8, tile: 64 }),
+    for_hardware(
+        "matmul-workgroup-128",
+        Shapes::Outputs(1024, 1024),
+        Matmul::Workgroup { side: 16, span: 8, depth: 8 },
+    ),
+    for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4, depth: 16 }),
+    for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4, depth: 16 }),
     for_hardware("matmul-thin", Shapes::Any, Matmul::Thin { rows: 4, columns: 8, slices: 16 }),
     // A tenth faster than the next, and twice as long to compile.
     register("matmul-register-32x8-shared", Shapes::Outputs(20, 512), 32, 8, true),
@@ -98,7 +104,8 @@ pub static VARIANTS: &[Variant] = &[
     variant("matmul-naive", Class::Any, Shapes::Any, Template::Matmul(Matmul::Naive { side: 8 })),
     variant("gather-short-runs", Class::Hardware, Shapes::Any, Template::Gather { threads: 128, run: 4 }),
     variant("gather-long-runs", Class::Software, Shapes::Any, Template::Gather { threads: 8, run: 64 }),
-    variant("scatter-add-lines", Class::Any, Shapes::Any, Template::ScatterAdd { threads: 32 }),
+    variant("scatter-add-shared", Class::Hardware, Shapes::Any, Template::ScatterAdd { threads: 64, shares: 64 }),
+    variant("scatter-add-lines", Class::Any, Shapes::Any, Template::ScatterAdd { threads: 32, shares: 1 }),
 ];
 
 impl Variant {
@@ -135,7 +142,7 @@ impl Variant {
         if let Some(missing) = self.requires().iter().find(|&&feature| !capabilities.features.has(feature)) {
             return Some(format!("it needs the feature `{missing}`"));
         }
-        if let Template::Matmul(Matmul::Cooperative { size }) = self.template {
+        if let Template::Matmul(Matmul::Cooperative { size, .. }) = self.template {
             if !capabilities.has_matrices_of(size) {
                 return Some(format!("the device has no {size}x{size} matrices of f16"));
             }
@@ -144,7 +151,7 @@ impl Variant {
             }
         }
         let Needs { invocations, workgroup_bytes, iterations } = match self.template {
-            Template::Map { threads, .. } | Template::Gather { threads, .. } | Template::ScatterAdd { threads } => {
+            Template::Map { threads, .. } | Template::Gather { threads, .. } | Template::ScatterAdd { threads, .. } => {
                 Needs { invocations: threads, workgroup_bytes: 0, iterations: 0 }
             }
             Template::Rows(rows) => rows.needs(kernel),
@@ -187,15 +194,16 @@ impl Variant {
             Template::Map { threads, run } => shader::map(writer, threads, run),
             Template::Rows(rows) => rows.write(writer),
             Template::Matmul(matmul) => matmul.write(writer),
-            Template::Gather { threads, run } => shader::indexed(writer, threads, run),
-            Template::ScatterAdd { threads } => shader::indexed(writer, threads, 1),
+            Template::Gather { threads, run } => shader::indexed(writer, threads, run, 1),
+            Template::ScatterAdd { threads, shares } => shader::indexed(writer, threads, 1, shares),
         }
     }
 }
 
 fn reduces_columns(kernel: &Kernel) -> bool {
     let mut moving = (0..kernel.operands.len()).filter(|&operand| kernel.moves_in_row(operand));
-    kernel.inner_len() >= 16 && moving.any(|operand| kernel.operands[operand].strides[kernel.outer_axes() - 1] == 1)
+    let lies_across = |operand: usize| kernel.operands[operand].strides[kernel.outer_axes() - 1] == 1;
+    kernel.inner_len() >= 16 && kernel.outer_len() >= 4 && moving.any(lies_across)
 }
 
 #[cfg(test)]

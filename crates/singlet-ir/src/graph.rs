@@ -1,13 +1,17 @@
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 
 use crate::{DType, Error, Layout, Op};
 
 /// The memory behind a computed node. Only the executor knows its type.
 pub type Storage = Arc<dyn Any + Send + Sync>;
+
+/// The operands of an op.
+pub type Inputs = SmallVec<[View; 2]>;
 
 /// One dense array, or the promise of one.
 ///
@@ -19,17 +23,20 @@ pub struct Node {
     pub dtype: DType,
     /// The number of elements.
     pub len: usize,
+    /// For the executor to note where it has listed the node. It may be left from an earlier flush.
+    pub mark: AtomicUsize,
     state: Mutex<State>,
 }
 
 /// How far a node has come.
+#[expect(clippy::large_enum_variant, reason = "a node is made for every op, and in one allocation")]
 pub enum State {
     /// Not computed yet.
     Pending {
         /// What computes it.
         op: Op,
         /// The op's operands.
-        inputs: Vec<View>,
+        inputs: Inputs,
         /// The value of an [`Op::Constant`]. It is kept out of the op so that plans do not depend on it.
         scalar: f64,
     },
@@ -52,7 +59,8 @@ impl Node {
     /// A node of `len` elements.
     pub fn new(dtype: DType, len: usize, state: State) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), dtype, len, state: Mutex::new(state) })
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self { id, dtype, len, mark: AtomicUsize::new(0), state: Mutex::new(state) })
     }
 
     /// Locks the node's state.
@@ -60,10 +68,11 @@ impl Node {
         self.state.lock()
     }
 
-    fn take_inputs(&mut self) -> Vec<View> {
-        match self.state.get_mut() {
-            State::Pending { inputs, .. } => std::mem::take(inputs),
-            State::Ready(_) | State::Failed(_) => Vec::new(),
+    /// Lets go of its inputs, and adds to `orphans` those that nothing else holds.
+    fn release_inputs(&mut self, orphans: &mut Vec<Arc<Self>>) {
+        let State::Pending { inputs, .. } = self.state.get_mut() else { return };
+        while let Some(View { node, .. }) = inputs.pop() {
+            orphans.extend((Arc::strong_count(&node) == 1).then_some(node));
         }
     }
 }
@@ -71,11 +80,10 @@ impl Node {
 impl Drop for Node {
     // The derived drop would recurse, and a long chain of ops would overflow the stack.
     fn drop(&mut self) {
-        let mut orphans = self.take_inputs();
-        while let Some(view) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(view.node) {
-                orphans.append(&mut node.take_inputs());
-            }
+        let mut orphans = Vec::new();
+        self.release_inputs(&mut orphans);
+        while let Some(orphan) = orphans.pop() {
+            Arc::into_inner(orphan).iter_mut().for_each(|node| node.release_inputs(&mut orphans));
         }
     }
 }

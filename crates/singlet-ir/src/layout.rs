@@ -12,7 +12,7 @@ pub type Strides = SmallVec<[isize; 5]>;
 /// An affine map from coordinates to addresses: `offset + sum(coordinate * stride)`.
 ///
 /// Methods take arguments that the caller has checked.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The size of each axis.
     pub shape: Dims,
@@ -20,6 +20,14 @@ pub struct Layout {
     pub strides: Strides,
     /// The address of the first element.
     pub offset: isize,
+}
+
+impl Clone for Layout {
+    // Every op clones several, and a `SmallVec` clones its elements one by one.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: Dims::from_slice(&self.shape), strides: Strides::from_slice(&self.strides), offset: self.offset }
+    }
 }
 
 impl Layout {
@@ -32,7 +40,7 @@ impl Layout {
             *stride = if size == 1 { 0 } else { step };
             step = step.saturating_mul(size as isize);
         }
-        Self { shape: shape.into(), strides, offset: 0 }
+        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
     }
 
     /// The number of axes.
@@ -62,11 +70,9 @@ impl Layout {
 
     /// Whether this is a permutation, reshape or broadcast of a whole array of `len` elements. Its offset is then 0.
     pub fn covers(&self, len: usize) -> bool {
-        let mut moving: SmallVec<[_; 5]> = self.axes().filter(|&(size, stride)| size > 1 && stride != 0).collect();
-        moving.sort_unstable_by_key(|&(_, stride)| stride);
-        let reach =
-            moving.iter().try_fold(1, |reach, &(size, stride)| (stride == reach as isize).then(|| reach * size));
-        reach == Some(len)
+        let moving = || self.axes().rev().filter(|&(size, stride)| size > 1 && stride != 0);
+        let next = |reach: usize| moving().find(|&(_, stride)| stride == reach as isize).map(|(size, _)| reach * size);
+        moving().try_fold(1, |reach, _| next(reach)) == Some(len)
     }
 
     /// From the lowest address to just past the highest, for a layout that is not empty.
@@ -104,7 +110,7 @@ impl Layout {
     pub fn expand(&self, shape: &[usize]) -> Self {
         let mut strides: Strides = smallvec![0; shape.len() - self.rank()];
         strides.extend(self.axes().map(|(size, stride)| if size == 1 { 0 } else { stride }));
-        Self { shape: shape.into(), strides, offset: self.offset }
+        Self { shape: Dims::from_slice(shape), strides, offset: self.offset }
     }
 
     /// Adds an axis before `axis`.

@@ -10,6 +10,6 @@ mod op;
 
 pub use dtype::{Arithmetic, DType};
 pub use error::{Error, Result, host_vec};
-pub use graph::{Node, State, Storage, View};
+pub use graph::{Inputs, Node, State, Storage, View};
 pub use layout::{Dims, Layout, Strides};
 pub use op::{MatrixAxes, Op, Pointwise, Reduction};

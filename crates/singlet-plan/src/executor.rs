@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use crate::lower::lower;
 use crate::plan::{Launch, Plan, Step};
 use crate::pool::{Lease, Pool};
-use crate::trace::{Graph, Trace};
+use crate::trace::{Outline, Trace};
 use crate::{
     Arguments, Backend, Fallback, Kernel, KernelTime, Limits, Place, Profiler, Report, Transfer, Unsupported, fusion,
 };
@@ -58,7 +58,7 @@ enum Origin {
 
 /// What only the thread whose turn it is may touch.
 struct Turn {
-    plans: LruCache<Graph, Arc<Plan>, FxBuildHasher>,
+    plans: LruCache<Outline, Arc<Plan>, FxBuildHasher>,
     cached_ops: usize,
     report: Report,
 }
@@ -138,11 +138,11 @@ impl Executor {
 
     /// All of a flush but its last submission.
     fn record(&self, turn: &mut Turn, roots: &[Arc<Node>]) -> Result<()> {
-        let Trace { graph, nodes, scalars, offsets } = Trace::of(roots)?;
+        let Trace { outline, nodes, scalars, offsets } = Trace::of(roots)?;
         if nodes.is_empty() {
             return Ok(());
         }
-        let plan = self.plan(turn, graph)?;
+        let plan = self.plan(turn, outline)?;
         if let (Fallback::Deny, Some((Unsupported { op, dtype, reason }, _))) =
             (self.settings.fallback, plan.fallbacks.first())
         {
@@ -168,7 +168,7 @@ impl Executor {
     /// The kernels that a flush of `roots` would ask the device for. Nothing is compiled or run.
     pub fn kernels(&self, roots: &[Arc<Node>]) -> Result<Vec<Kernel>> {
         let _turn = self.turn.lock();
-        let graph = Trace::of(roots)?.graph;
+        let graph = Trace::of(roots)?.outline.graph();
         let groups = fusion::groups(&graph, self.limits(), self.settings.fuse);
         Ok(groups.iter().map(|group| lower(&graph, group, self.limits().binding_bytes, |_| false).kernel).collect())
     }
@@ -218,20 +218,20 @@ impl Executor {
         &*self.pools[Place::Device as usize].backend
     }
 
-    fn plan(&self, turn: &mut Turn, graph: Graph) -> Result<Arc<Plan>> {
-        if let Some(plan) = turn.plans.get(&graph) {
+    fn plan(&self, turn: &mut Turn, outline: Outline) -> Result<Arc<Plan>> {
+        if let Some(plan) = turn.plans.get(&outline) {
             return Ok(plan.clone());
         }
-        let make = || Plan::new(&graph, self.pools.each_ref().map(|pool| &*pool.backend), self.settings.fuse);
-        let plan = Arc::new(self.profiler.span("host", || format!("plan {} ops", graph.entries.len()), make)?);
+        let make = || Plan::new(&outline.graph(), self.pools.each_ref().map(|pool| &*pool.backend), self.settings.fuse);
+        let plan = Arc::new(self.profiler.span("host", || format!("plan {} ops", outline.len()), make)?);
         turn.report.plans += 1;
-        turn.cached_ops += graph.entries.len();
+        turn.cached_ops += outline.len();
         while turn.cached_ops > MAX_CACHED_OPS
             && let Some((evicted, _)) = turn.plans.pop_lru()
         {
-            turn.cached_ops -= evicted.entries.len();
+            turn.cached_ops -= evicted.len();
         }
-        turn.plans.put(graph, plan.clone());
+        turn.plans.put(outline, plan.clone());
         Ok(plan)
     }
 

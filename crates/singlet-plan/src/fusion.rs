@@ -9,8 +9,8 @@
 use singlet_ir::{Dims, Layout, Op};
 use smallvec::SmallVec;
 
+use crate::graph::{Edge, Graph, ValueId};
 use crate::group::{Group, Kind, Member, inlines, outer_index};
-use crate::trace::{Edge, Graph, ValueId};
 use crate::{Limits, siblings};
 
 /// Bounds the size of a shader.

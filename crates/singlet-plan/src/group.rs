@@ -4,7 +4,7 @@ use singlet_ir::{Dims, Layout, MatrixAxes, Op};
 use smallvec::SmallVec;
 
 use crate::Limits;
-use crate::trace::{Edge, Graph, ValueId};
+use crate::graph::{Edge, Graph, ValueId};
 
 /// Ops over one space. Every layout in the group has that space as its shape.
 #[derive(Clone)]

@@ -1,13 +1,14 @@
 //! Internal to Singlet: the planner and the executor. Depend on `singlet` instead; nothing here is stable.
 //!
-//! A flush goes through the modules in this order: `trace` finds the pending work, `fusion` sorts it into groups,
-//! `lower` makes a [`Kernel`] of each, `windows` splits those that are too large, `plan` gives them a place and buffer
-//! slots, and the [`Executor`] fills the slots from a `pool` and runs the steps on a [`Backend`]. A repeated step finds
-//! its plan in a cache, and goes straight from the first to the last.
+//! A flush goes through the modules in this order: `trace` finds the pending work, `fusion` sorts its `graph` into
+//! groups, `lower` makes a [`Kernel`] of each, `windows` splits those that are too large, `plan` gives them a place and
+//! buffer slots, and the [`Executor`] fills the slots from a `pool` and runs the steps on a [`Backend`]. A repeated step
+//! finds its plan in a cache, and goes straight from the first to the last.
 
 mod backend;
 mod executor;
 mod fusion;
+mod graph;
 mod group;
 mod kernel;
 mod lower;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use singlet_ir::{Dims, Layout, MatrixAxes, Op, Strides};
 
+use crate::graph::{Edge, Graph, ValueId};
 use crate::group::{Group, Kind, Member};
-use crate::trace::{Edge, Graph, ValueId};
 use crate::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
 
 /// A kernel, and where in the graph its arguments come from.

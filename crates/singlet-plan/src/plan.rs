@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use singlet_ir::{DType, Error, Op, Result};
 
+use crate::graph::{Graph, ValueId};
 use crate::group::Group;
 use crate::lower::{Bound, Lowered, lower};
 use crate::slots::{Slot, SlotId, Slots};
-use crate::trace::{Graph, ValueId};
 use crate::windows::Window;
 use crate::{Backend, Kernel, Place, Prepared, Unsupported, fusion, windows};
 

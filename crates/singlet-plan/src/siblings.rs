@@ -2,32 +2,47 @@
 //!
 //! That is how the gradients of a norm's weight and bias take one pass over the activations, and how an optimizer
 //! updates several large parameters in one dispatch without copying their gradients into a slab.
+//! A map also joins a row kernel that walks one of its inputs as it does, as a loss and its gradient do.
 
-use singlet_ir::{DType, Op};
+use singlet_ir::{DType, Layout, Op};
 
 use crate::Limits;
 use crate::fusion::MAX_MEMBERS;
-use crate::group::{Group, Kind};
-use crate::trace::Graph;
+use crate::graph::Graph;
+use crate::group::{Group, Kind, Read};
 
 /// The earlier sibling waits for the later one, and keeps its inputs in memory meanwhile. This bounds the wait, in groups.
+/// Where a map and a row kernel share an input, the later may come forward instead.
 const MAX_WAIT: usize = 12;
 
 /// `groups`, which are in an order in which they can run, with siblings merged.
 pub fn merged(graph: &Graph, groups: Vec<Group>, limits: Limits) -> Vec<Group> {
     let mut done: Vec<Group> = Vec::with_capacity(groups.len());
-    for mut group in groups {
+    for group in groups {
         let recent = (done.len().saturating_sub(MAX_WAIT)..done.len()).rev();
         let mut siblings = recent.filter(|&earlier| are_alike(graph, &done[earlier], &group));
         let found = siblings.find_map(|earlier| {
-            let can_wait = !done[earlier + 1..].iter().chain([&group]).any(|later| needs(graph, later, &done[earlier]));
-            can_wait.then(|| union(graph, &done[earlier], &group, limits)).flatten().map(|both| (earlier, both))
+            let first = &done[earlier];
+            let can_wait = !done[earlier + 1..].iter().chain([&group]).any(|later| needs(graph, later, first));
+            let can_hurry = || first.kind != group.kind && !done[earlier..].iter().any(|it| needs(graph, &group, it));
+            if !can_wait && !can_hurry() {
+                return None;
+            }
+            let both = match (first.kind, group.kind) {
+                (Kind::Map, Kind::Rows { .. }) => union(graph, &along_rows(graph, first, &group)?, &group, limits),
+                (Kind::Rows { .. }, Kind::Map) => union(graph, first, &along_rows(graph, &group, first)?, limits),
+                _ => union(graph, first, &group, limits),
+            };
+            Some((earlier, both?, can_wait))
         });
-        if let Some((earlier, both)) = found {
-            done.remove(earlier);
-            group = both;
+        match found {
+            Some((earlier, both, true)) => {
+                done.remove(earlier);
+                done.push(both);
+            }
+            Some((earlier, both, false)) => done[earlier] = both,
+            None => done.push(group),
         }
-        done.push(group);
     }
     done
 }
@@ -41,10 +56,23 @@ fn are_alike(graph: &Graph, a: &Group, b: &Group) -> bool {
                 .chain(group.reads(graph).map(|read| read.edge.value))
                 .all(|value| graph[value].dtype != DType::F64)
     };
-    matches!(a.kind, Kind::Map | Kind::Rows { .. })
-        && (a.kind, a.space()) == (b.kind, b.space())
-        && is_plain(a)
-        && is_plain(b)
+    let walk_alike = match (a.kind, b.kind) {
+        (Kind::Map, Kind::Rows { .. }) | (Kind::Rows { .. }, Kind::Map) => {
+            a.members[0].at.len() == b.members[0].at.len()
+        }
+        (Kind::Map | Kind::Rows { .. }, _) => (a.kind, a.space()) == (b.kind, b.space()),
+        _ => false,
+    };
+    walk_alike && is_plain(a) && is_plain(b)
+}
+
+/// `map` over the space of `rows`, if both then load a whole array in the same way.
+fn along_rows(graph: &Graph, map: &Group, rows: &Group) -> Option<Group> {
+    let space = Layout::contiguous(rows.space());
+    let map = map.remap(rows.kind, &space)?;
+    let is_shared = |read: Read<'_>| rows.reads(graph).any(|other| other.addresses_like(&read));
+    let shares = map.reads(graph).filter(|read| graph[read.edge.value].len == space.len()).any(is_shared);
+    shares.then_some(map)
 }
 
 fn needs(graph: &Graph, later: &Group, earlier: &Group) -> bool {

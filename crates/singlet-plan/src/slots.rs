@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::Place;
+use crate::graph::{Graph, Source, ValueId};
 use crate::pool::size_class;
-use crate::trace::{Graph, Source, ValueId};
 
 /// An index into a plan's slots.
 pub type SlotId = usize;

@@ -1,52 +1,18 @@
-//! Turns the pending ancestors of some nodes into plain data: a [`Graph`] that keys the plan cache, and beside it the
-//! things that may change without changing the plan.
+//! Walks the pending ancestors of some nodes. It writes down an [`Outline`] that keys the plan cache, and beside it the
+//! things that may change without changing the plan. Every flush does this, so it hashes no node and allocates little.
 
-use std::collections::hash_map::Entry as Slot;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use rustc_hash::FxHashMap;
 use singlet_ir::{DType, Layout, Node, Op, Result, State, View};
 
 use crate::Place;
+use crate::graph::{Edge, Entry, Graph, Source, ValueId, alignment_of};
 use crate::pool::Lease;
 
-/// An index into [`Graph::entries`].
-pub type ValueId = usize;
-
-/// Everything that a plan depends on. Inputs come before their users.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Graph {
-    pub entries: Vec<Entry>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub struct Entry {
-    pub source: Source,
-    pub dtype: DType,
-    pub len: usize,
-    /// Something outside this flush can still ask for the value.
-    pub live: bool,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub enum Source {
-    Stored(Place),
-    Computed(Op, Vec<Edge>),
-}
-
-#[derive(PartialEq, Eq, Hash)]
-pub struct Edge {
-    pub value: ValueId,
-    /// The view's shape and strides. Its offset is in [`Trace::offsets`].
-    pub layout: Layout,
-    /// An index into [`Trace::offsets`], or `None` for a view that covers its node and so starts at 0.
-    pub offset: Option<usize>,
-    /// The offset is a multiple of this.
-    pub alignment: u8,
-}
-
+#[derive(Default)]
 pub struct Trace {
-    pub graph: Graph,
+    pub outline: Outline,
     /// The node behind each entry.
     pub nodes: Vec<Arc<Node>>,
     /// The value of each entry that is a constant.
@@ -54,41 +20,27 @@ pub struct Trace {
     pub offsets: Vec<isize>,
 }
 
-impl Entry {
-    pub fn op(&self) -> Option<Op> {
-        match self.source {
-            Source::Computed(op, _) => Some(op),
-            Source::Stored(_) => None,
-        }
-    }
-
-    pub fn inputs(&self) -> &[Edge] {
-        match &self.source {
-            Source::Computed(_, inputs) => inputs,
-            Source::Stored(_) => &[],
-        }
-    }
-
-    pub fn is_generated(&self) -> bool {
-        self.op().is_some_and(Op::is_generated)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.len * self.dtype.bytes()
-    }
+/// A [`Graph`] in two flat lists, which are quick to build, hash and compare.
+#[derive(Default, PartialEq, Eq, Hash)]
+pub struct Outline {
+    heads: Vec<Head>,
+    /// For each input of each entry: its value, alignment, whether it has an offset, its rank, sizes and strides.
+    edges: Vec<isize>,
 }
 
-impl std::ops::Index<ValueId> for Graph {
-    type Output = Entry;
-
-    fn index(&self, value: ValueId) -> &Entry {
-        &self.entries[value]
-    }
+#[derive(PartialEq, Eq, Hash)]
+struct Head {
+    origin: Origin,
+    dtype: DType,
+    len: usize,
+    live: bool,
 }
 
-/// The largest of 1, 2 and 4 that divides `offset`.
-pub fn alignment_of(offset: isize) -> u8 {
-    1 << offset.trailing_zeros().min(2)
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Origin {
+    Stored(Place),
+    /// From so many inputs.
+    Computed(Op, usize),
 }
 
 struct Visit {
@@ -97,88 +49,126 @@ struct Visit {
     uses: usize,
     is_root: bool,
     is_pending: bool,
+    value: Option<ValueId>,
+}
+
+impl Outline {
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.heads.len()
+    }
+
+    pub fn graph(&self) -> Graph {
+        let (mut rest, mut offsets) = (&self.edges[..], 0..);
+        let mut next_edge = || {
+            let (&[value, alignment, has_offset, rank], axes) =
+                rest.split_first_chunk().expect("every input is listed");
+            let (shape, strides);
+            (shape, rest) = axes.split_at(rank as usize);
+            (strides, rest) = rest.split_at(rank as usize);
+            let shape = shape.iter().map(|&size| size as usize).collect();
+            let (layout, offset) = (
+                Layout { shape, strides: strides.into(), offset: 0 },
+                (has_offset == 1).then(|| offsets.next()).flatten(),
+            );
+            Edge { value: value as ValueId, layout, offset, alignment: alignment as u8 }
+        };
+        let entries = self.heads.iter().map(|&Head { origin, dtype, len, live }| {
+            let source = match origin {
+                Origin::Stored(place) => Source::Stored(place),
+                Origin::Computed(op, inputs) => Source::Computed(op, (0..inputs).map(|_| next_edge()).collect()),
+            };
+            Entry { source, dtype, len, live }
+        });
+        Graph { entries: entries.collect() }
+    }
 }
 
 impl Trace {
     /// Traces what `roots` need. The caller keeps other flushes out until it is done with the trace.
     pub fn of(roots: &[Arc<Node>]) -> Result<Self> {
         let mut visits = discover(roots)?;
-        let mut pending: Vec<u64> = visits.iter().filter(|(_, visit)| visit.is_pending).map(|(&id, _)| id).collect();
+        let mut pending: Vec<(u64, usize)> = visits
+            .iter()
+            .zip(0..)
+            .filter(|(visit, _)| visit.is_pending)
+            .map(|(visit, at)| (visit.node.id, at))
+            .collect();
         pending.sort_unstable();
 
-        let mut trace = Self {
-            graph: Graph { entries: Vec::with_capacity(visits.len()) },
-            nodes: Vec::with_capacity(visits.len()),
-            scalars: Vec::with_capacity(visits.len()),
-            offsets: Vec::new(),
-        };
-        let mut ids = FxHashMap::with_capacity_and_hasher(visits.len(), Default::default());
-        for id in pending {
-            let visit = visits.remove(&id).expect("pending nodes were visited");
-            let (source, scalar) = match &*visit.node.state() {
+        let mut trace = Self::default();
+        trace.outline.heads.reserve(visits.len());
+        trace.outline.edges.reserve(16 * pending.len());
+        for (_, at) in pending {
+            let node = visits[at].node.clone();
+            let (origin, scalar) = match &*node.state() {
                 State::Pending { op, inputs, scalar } => {
-                    let edges = inputs.iter().map(|view| {
-                        // Stored nodes are numbered as they are first used: their own ids differ from step to step.
-                        let value = *ids.entry(view.node.id).or_insert_with(|| {
-                            trace.push_stored(visits.remove(&view.node.id).expect("inputs were visited"))
-                        });
-                        trace.edge(value, view)
-                    });
-                    (Source::Computed(*op, edges.collect()), *scalar)
+                    inputs.iter().for_each(|view| trace.add_edge(&mut visits[mark_of(&view.node)], view));
+                    (Origin::Computed(*op, inputs.len()), *scalar)
                 }
                 State::Ready(_) | State::Failed(_) => unreachable!("only a flush computes a node"),
             };
-            ids.insert(id, trace.push(visit, source, scalar));
+            drop(node);
+            trace.add_entry(&mut visits[at], origin, scalar);
         }
         Ok(trace)
     }
 
-    fn edge(&mut self, value: ValueId, view: &View) -> Edge {
-        let offset = (!view.layout.covers(view.node.len)).then(|| {
-            self.offsets.push(view.layout.offset);
-            self.offsets.len() - 1
+    fn add_edge(&mut self, input: &mut Visit, View { node, layout }: &View) {
+        // Stored nodes are numbered as they are first used: their own ids differ from step to step.
+        let value = input.value.unwrap_or_else(|| {
+            let place = Lease::of(node).expect("the node was seen to be stored").place();
+            self.add_entry(input, Origin::Stored(place), 0.0)
         });
-        let layout = Layout { offset: 0, ..view.layout.clone() };
-        Edge { value, layout, offset, alignment: alignment_of(view.layout.offset) }
+        let has_offset = !layout.covers(node.len);
+        self.offsets.extend(has_offset.then_some(layout.offset));
+        let edges = &mut self.outline.edges;
+        edges.extend([value as isize, alignment_of(layout.offset).into(), has_offset.into(), layout.rank() as isize]);
+        edges.extend(layout.shape.iter().map(|&size| size as isize));
+        edges.extend_from_slice(&layout.strides);
     }
 
-    fn push_stored(&mut self, visit: Visit) -> ValueId {
-        let place = Lease::of(&visit.node).expect("the node was seen to be stored").place();
-        self.push(visit, Source::Stored(place), 0.0)
-    }
-
-    fn push(&mut self, visit: Visit, source: Source, scalar: f64) -> ValueId {
+    fn add_entry(&mut self, visit: &mut Visit, origin: Origin, scalar: f64) -> ValueId {
         // A generated node is as cheap to make again as to load, so a mere handle is no reason to store it.
-        let is_generated = matches!(source, Source::Computed(op, _) if op.is_generated());
+        let is_generated = matches!(origin, Origin::Computed(op, _) if op.is_generated());
         let is_held = Arc::strong_count(&visit.node) > visit.uses + 1;
         let live = visit.is_root || (is_held && !is_generated);
-        self.graph.entries.push(Entry { source, dtype: visit.node.dtype, len: visit.node.len, live });
-        self.nodes.push(visit.node);
+        self.outline.heads.push(Head { origin, dtype: visit.node.dtype, len: visit.node.len, live });
+        self.nodes.push(visit.node.clone());
         self.scalars.push(scalar);
-        self.nodes.len() - 1
+        *visit.value.insert(self.nodes.len() - 1)
     }
 }
 
-fn discover(roots: &[Arc<Node>]) -> Result<FxHashMap<u64, Visit>> {
-    let mut visits: FxHashMap<u64, Visit> = FxHashMap::default();
-    let mut stack: Vec<(Arc<Node>, bool)> = roots.iter().map(|root| (root.clone(), true)).collect();
-    while let Some((node, is_root)) = stack.pop() {
-        let visit = match visits.entry(node.id) {
-            Slot::Occupied(visit) => visit.into_mut(),
-            Slot::Vacant(slot) => {
-                let is_pending = match &*node.state() {
-                    State::Pending { inputs, .. } => {
-                        stack.extend(inputs.iter().map(|view| (view.node.clone(), false)));
-                        true
-                    }
-                    State::Ready(_) => false,
-                    State::Failed(cause) => return Err(cause.clone()),
-                };
-                slot.insert(Visit { node, uses: 0, is_root: false, is_pending })
+fn mark_of(node: &Node) -> usize {
+    node.mark.load(Ordering::Relaxed)
+}
+
+/// Lists each node once, and marks it with its place in the list.
+fn discover(roots: &[Arc<Node>]) -> Result<Vec<Visit>> {
+    fn visit<'a>(visits: &'a mut Vec<Visit>, node: &Arc<Node>) -> &'a mut Visit {
+        let mut at = mark_of(node);
+        if visits.get(at).is_none_or(|visit| !Arc::ptr_eq(&visit.node, node)) {
+            at = visits.len();
+            node.mark.store(at, Ordering::Relaxed);
+            visits.push(Visit { node: node.clone(), uses: 0, is_root: false, is_pending: false, value: None });
+        }
+        &mut visits[at]
+    }
+
+    let mut visits = Vec::new();
+    roots.iter().for_each(|root| visit(&mut visits, root).is_root = true);
+    let mut next = 0;
+    while let Some(node) = visits.get(next).map(|visit| visit.node.clone()) {
+        match &*node.state() {
+            State::Pending { inputs, .. } => {
+                visits[next].is_pending = true;
+                inputs.iter().for_each(|view| visit(&mut visits, &view.node).uses += 1);
             }
-        };
-        visit.uses += usize::from(!is_root);
-        visit.is_root |= is_root;
+            State::Ready(_) => {}
+            State::Failed(cause) => return Err(cause.clone()),
+        }
+        next += 1;
     }
     Ok(visits)
 }

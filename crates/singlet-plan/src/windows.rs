@@ -1,6 +1,6 @@
 //! Splits a kernel into windows of its space until each is within a backend's limits. Kernels never know.
 
-use crate::trace::alignment_of;
+use crate::graph::alignment_of;
 use crate::{Family, Kernel, Limits, Unsupported};
 
 /// Part of a kernel's space.

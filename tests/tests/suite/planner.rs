@@ -2,7 +2,7 @@
 
 use singlet::nn::{Linear, Module};
 use singlet::optim::{AdamW, Optimizer};
-use singlet::{AttentionOptions, ByteSize, DType, Device, Error, Fallback, Result, Tensor, Variable};
+use singlet::{AttentionOptions, ByteSize, DType, Device, Error, Fallback, Result, Selection, Tensor, Variable};
 use singlet_tests::{assert_near, device, options, sample, skips_cpu};
 
 fn dispatches(device: &Device, work: impl FnOnce() -> Result<Tensor>) -> u64 {
@@ -37,6 +37,22 @@ fn chains_rows_and_epilogues_are_one_kernel_each() -> Result<()> {
     assert_eq!(dispatches(&device, || x.linear(&weight, Some(&bias))?.relu()), 1);
     assert_eq!(dispatches(&device, || x.argmax(1, false)), 1);
     assert_eq!(dispatches(&device, || x.transpose(0, 1)?.narrow(2, 1, 3)?.unsqueeze(0)?.expand([5, -1, -1, -1])), 0);
+    Ok(())
+}
+
+#[test]
+fn a_map_shares_the_pass_of_a_row_kernel_over_the_same_array() -> Result<()> {
+    let results = |device: &Device| {
+        let x = sample(&[6, 40], 1, device);
+        let results = [x.square()?.sum(1, false)?.amin(0, false)?, x.tanh()?, x.amax(0, false)?];
+        Tensor::materialize(&results.each_ref())?;
+        Ok::<_, Error>((results, device.report().dispatches))
+    };
+    let (fused, dispatches) = results(&options().open()?)?;
+    assert_eq!(dispatches, 3, "the minimum needs all the sums, and the maximum walks the array another way");
+    for (fused, plain) in fused.iter().zip(results(&options().device(Selection::Cpu).fusion(false).open()?)?.0) {
+        assert_near(fused, &plain, 1e-6, "a shared pass");
+    }
     Ok(())
 }
 
@@ -97,7 +113,7 @@ fn a_guarded_and_clipped_update_takes_no_memory_of_its_own() -> Result<()> {
 #[test]
 fn new_lengths_need_few_new_pipelines() -> Result<()> {
     // Shaders do not depend on the driver, and sixty of them take long to compile.
-    if !device().adapter().is_some_and(|adapter| adapter.features.matrix) {
+    if !singlet_tests::has_every_feature() {
         singlet_tests::skip("the number of pipelines, which is counted on an adapter with every feature");
         return Ok(());
     }

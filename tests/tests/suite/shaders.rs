@@ -54,7 +54,7 @@ fn training_declares_no_wide_type_even_where_the_adapter_has_them() -> Result<()
 #[test]
 fn every_variant_translates_to_spirv_msl_and_hlsl() -> Result<()> {
     // The shaders do not depend on the driver, so one that takes f64 and defers its compiling is enough.
-    if !device().adapter().is_some_and(|adapter| adapter.features.matrix) {
+    if !singlet_tests::has_every_feature() {
         skip("translating every variant, which is done on an adapter with every feature");
         return Ok(());
     }

@@ -36,7 +36,7 @@ fn agree_with_cpu(op: &str, family: &str, at_least: usize, cases: impl Fn(&Devic
     let names = variants(op, family);
     assert!(names.len() >= at_least, "{names:?}");
     for name in names {
-        // Cooperative matrices take only the case in f16.
+        // Cooperative matrices take only the cases in f16.
         let policy = if name.contains("cooperative") { Fallback::Allow } else { Fallback::Deny };
         let forced = options().only_kernel(&name).fallback(policy).open().unwrap();
         for (case, (got, want)) in run(&forced).iter().zip(&expected).enumerate() {
@@ -62,13 +62,13 @@ fn matmul_variants() {
         let state = LstmState { hidden: sample(&[7, 11], 12, device), cell: sample(&[7, 11], 13, device) };
         let weights = LstmWeights { input, hidden, input_bias: None, hidden_bias: None };
         let four_products = sample(&[7, 3], 14, device).lstm_cell(&weights, Some(&state))?.hidden;
-        let mut cases = vec![with_epilogue, aligned, ragged, windows, four_products];
-        // Each case is a dozen large shaders. The last three differ only in their hooks, so one adapter is enough.
-        cases.truncate(if singlet_tests::device().adapter().is_some_and(|adapter| adapter.features.matrix) {
-            5
-        } else {
-            2
-        });
+        // Both factors lie the other way round from those of `aligned`.
+        let [left, right] =
+            [(15, [40, 72]), (16, [68, 40])].map(|(seed, shape)| sample(&shape, seed, device).cast(DType::F16));
+        let turned = left.transpose(0, 1)?.matmul(&right.transpose(0, 1)?)?;
+        let mut cases = vec![with_epilogue, aligned, ragged, windows, four_products, turned];
+        // Each case is a dozen large shaders. The last four differ only in their hooks, so one adapter is enough.
+        cases.truncate(if singlet_tests::has_every_feature() { 6 } else { 2 });
         Ok(cases)
     });
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use singlet_ir::Arithmetic;
+use singlet_ir::{Arithmetic, DType};
 use singlet_plan::{Binding, Operand};
 
 use super::Writer;
@@ -23,7 +23,8 @@ impl Writer<'_> {
         for (n, binding) in self.kernel.bindings.iter().enumerate() {
             let is_paired = binding.dtype.is_half() && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
             any_paired |= is_paired;
-            if binding.dtype.is_half() {
+            let is_native = self.has_f16 && binding.dtype == DType::F16 && quads.contains(&n);
+            if binding.dtype.is_half() && !is_native {
                 self.declare_half_binding(n, is_paired, quads.contains(&n));
             } else {
                 self.declare_whole_binding(n, quads.contains(&n));
@@ -40,13 +41,14 @@ impl Writer<'_> {
     fn declare_whole_binding(&mut self, n: usize, has_quads: bool) {
         let Binding { dtype, writable } = self.kernel.bindings[n];
         let number = Arithmetic::of(dtype).dtype().name();
-        self.declare_buffer(n, &if has_quads { format!("vec4<{number}>") } else { number.into() });
+        let stored = if dtype == DType::F16 { "f16" } else { number };
+        self.declare_buffer(n, &if has_quads { format!("vec4<{stored}>") } else { stored.into() });
         let place = if has_quads { "[at >> 2u][at & 3u]" } else { "[at]" };
-        self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return buffer_{n}{place};")]);
+        self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return {number}(buffer_{n}{place});")]);
         if writable {
             self.function(format!("store_{n}(at: u32, value: {number})"), &[format!("buffer_{n}[at] = value;")]);
         }
-        let pieces = [("N", &*n.to_string()), ("NUMBER", number), ("UNPACKED", "packed")];
+        let pieces = [("N", &*n.to_string()), ("NUMBER", number), ("UNPACKED", &format!("vec4<{number}>(packed)"))];
         self.hooks.extend(has_quads.then(|| fill(singlet_shaders::LOAD_QUAD, &pieces)));
     }
 

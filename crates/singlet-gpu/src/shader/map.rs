@@ -6,23 +6,28 @@ use super::hooks::{Coordinate, Point};
 use super::template::fill;
 use super::{Shader, Writer};
 
+const BUSY_INVOCATIONS: usize = 1 << 15;
+
 /// `run` is how many points one invocation takes.
 pub fn map(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
     let last = writer.kernel.outer_axes() - 1;
     let is_paired = writer.declare_bindings(Some(last), &[]);
     let body = writer.whole_program(Point::at(&[Coordinate::of(last, "i")]));
     writer.function("compute(i: u32)", &body);
-    walk(writer, threads, run, if is_paired { 2 } else { 1 })
+    walk(writer, threads, run, if is_paired { 2 } else { 1 }, None)
 }
 
-pub fn indexed(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
+/// Up to `most_shares` invocations share a line of a scatter, if the lines alone are too few to keep a GPU busy.
+pub fn indexed(mut writer: Writer<'_>, threads: usize, run: usize, most_shares: usize) -> Shader {
     let kernel = writer.kernel;
+    let shares = (BUSY_INVOCATIONS / kernel.outer_len()).clamp(1, most_shares).next_power_of_two();
     let (last, choices) = (kernel.outer_axes() - 1, kernel.shape.len() - 1);
     let mut coordinates = vec![Coordinate::of(last, "i"), Coordinate::of(choices, "choice")];
     let (template, Indexed { table, index, out, first }) = match kernel.family {
         Family::Gather(operands) => (singlet_shaders::GATHER, operands),
         Family::ScatterAdd(operands) => {
             writer.fixed("entries", kernel.shape[last + 1]);
+            writer.fixed("shares", shares);
             coordinates.push(Coordinate::of(last + 1, "entry"));
             (singlet_shaders::SCATTER_ADD, operands)
         }
@@ -43,13 +48,14 @@ pub fn indexed(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
         ("STORE_OUT", writer.hook("store", out)),
     ];
     writer.hooks.push(fill(template, &pieces.each_ref().map(|(name, piece)| (*name, piece.as_str()))));
-    walk(writer, threads, run, 1)
+    let shares = matches!(kernel.family, Family::ScatterAdd(_)).then_some(shares);
+    walk(writer, threads, run, 1, shares)
 }
 
-fn walk(mut writer: Writer<'_>, threads: usize, run: usize, width: usize) -> Shader {
+fn walk(mut writer: Writer<'_>, threads: usize, run: usize, width: usize, shares: Option<usize>) -> Shader {
     let last = writer.kernel.outer_axes() - 1;
     let length = writer.kernel.shape[last];
-    let lines = writer.kernel.outer_len() / length;
+    let lines = writer.kernel.outer_len() / length * shares.unwrap_or(1);
     // A short line gets fewer lanes, so that one workgroup covers several lines.
     let lanes = length.div_ceil(run).next_power_of_two().min(threads);
     let segment_length = lanes * run.next_multiple_of(width);
@@ -63,6 +69,7 @@ fn walk(mut writer: Writer<'_>, threads: usize, run: usize, width: usize) -> Sha
     writer.fixed("segment_length", segment_length);
     writer.fixed("segments_per_line", segments_per_line);
     writer.fixed("segments", lines * segments_per_line);
-    let line = if last == 0 { "0u" } else { "segment / p.segments_per_line" };
-    writer.finish(&fill(singlet_shaders::MAP, &[("LINE", line)]), (lines * segments_per_line * lanes).div_ceil(threads))
+    let line = if last == 0 && shares.is_none() { "0u" } else { "segment / p.segments_per_line" };
+    let pieces = [("LINE", line), ("LOCATE", if shares.is_some() { "locate_share" } else { "locate" })];
+    writer.finish(&fill(singlet_shaders::MAP, &pieces), (lines * segments_per_line * lanes).div_ceil(threads))
 }

@@ -11,8 +11,7 @@ use super::template::fill;
 use super::{Needs, Shader, Writer};
 use crate::capabilities::Capabilities;
 
-/// The side of a cooperative tile, and the depth of its slabs.
-const COOPERATIVE_TILE: usize = 64;
+/// The depth of a cooperative tile's slabs.
 const COOPERATIVE_DEPTH: usize = 32;
 /// The invocations that a software adapter runs as one SIMD register, at the most.
 const SIMD_LANES: usize = 8;
@@ -22,9 +21,9 @@ const SIMD_LANES: usize = 8;
 pub enum Matmul {
     Naive { side: usize },
     Register { rows: usize, columns: usize, steps: usize, shares: bool },
-    Workgroup { side: usize, span: usize },
+    Workgroup { side: usize, span: usize, depth: usize },
     Thin { rows: usize, columns: usize, slices: usize },
-    Cooperative { size: usize },
+    Cooperative { size: usize, tile: usize },
 }
 
 /// A matmul kernel as the templates see it.
@@ -64,12 +63,13 @@ impl Matmul {
         let (invocations, workgroup_bytes, iterations) = match self {
             Self::Naive { side } => (side * side, 0, product.depth),
             Self::Register { steps, .. } => (SIMD_LANES, 0, product.depth / steps),
-            Self::Workgroup { side, .. } => (side * side, 16 * side * side * number, product.depth),
+            Self::Workgroup { side, span, depth } => {
+                (side * side, 4 * depth * (side * span + 4) * number, product.depth)
+            }
             Self::Thin { rows, columns, slices } => (columns * slices, rows * columns * slices * number, product.depth),
-            Self::Cooperative { size } => {
-                let (threads, slab) = (4 * capabilities.subgroup_sizes[1], COOPERATIVE_TILE * COOPERATIVE_DEPTH);
-                let each_turn = slab / threads + COOPERATIVE_DEPTH / size + 1;
-                (threads, 4 * slab + COOPERATIVE_TILE.pow(2) * 4, product.depth.div_ceil(COOPERATIVE_DEPTH) * each_turn)
+            Self::Cooperative { size, tile } => {
+                let (slab, band) = (tile * (COOPERATIVE_DEPTH + 8) * 2, 2 * size * tile * 4);
+                (4 * capabilities.subgroup_sizes[1], 2 * slab + band, product.depth)
             }
         };
         Needs { invocations, workgroup_bytes, iterations }
@@ -77,60 +77,8 @@ impl Matmul {
 
     pub fn write(self, mut writer: Writer<'_>) -> Shader {
         let product = Product::of(writer.kernel);
-        let [narrowest, widest] = writer.capabilities.subgroup_sizes;
-        let (template, constants, tile): (String, Vec<_>, _) = match self {
-            Self::Naive { side } => {
-                (singlet_shaders::MATMUL_NAIVE.into(), vec![("SIDE", side)], [side, side * product.parts])
-            }
-            Self::Register { rows, columns, steps, shares } => {
-                let (columns, lanes) =
-                    (columns.max(product.parts), if shares { SIMD_LANES.min(narrowest) } else { SIMD_LANES });
-                let (sharers, left) =
-                    if shares { (lanes, "subgroupBroadcast(fetched[k], sharer)") } else { (1, "fetched[k]") };
-                let tile = [("ROWS", rows), ("COLUMNS", columns), ("RESULTS", rows * columns), ("LANES", lanes)];
-                let turn = [("STEPS", steps), ("SHARERS", sharers), ("FETCHES", rows / sharers)];
-                (
-                    fill(singlet_shaders::MATMUL_REGISTER, &[("FETCHED_BY_SHARER", left)]),
-                    [&tile[..], &turn].concat(),
-                    [rows, columns * lanes],
-                )
-            }
-            Self::Workgroup { side, span } => {
-                // A slab has one quad for each invocation.
-                let blocks = side / span;
-                let constants = vec![
-                    ("SIDE", side),
-                    ("SPAN", span),
-                    ("RESULTS", span * span),
-                    ("BLOCKS", blocks),
-                    ("DEPTH", 4 * blocks),
-                ];
-                (singlet_shaders::MATMUL_WORKGROUP.into(), constants, [side * span; 2])
-            }
-            Self::Thin { rows, columns, slices } => (
-                singlet_shaders::MATMUL_THIN.into(),
-                vec![("ROWS", rows), ("COLUMNS", columns), ("SLICES", slices)],
-                [rows, columns],
-            ),
-            Self::Cooperative { size } => {
-                let span = COOPERATIVE_TILE / 2 / size;
-                let constants = vec![
-                    ("SIZE", size),
-                    ("SPAN", span),
-                    ("DEPTH", COOPERATIVE_DEPTH),
-                    ("THREADS", 4 * widest),
-                    ("RESULTS", 4),
-                ];
-                (
-                    fill(singlet_shaders::MATMUL_COOPERATIVE, &[("MATRIX", &format!("coop_mat{size}x{size}"))]),
-                    constants,
-                    [COOPERATIVE_TILE; 2],
-                )
-            }
-        };
-        writer.constants.extend(constants);
-        self.declare_hooks(&mut writer, &product);
-
+        let along_k = self.declare_hooks(&mut writer, &product);
+        let (template, tile) = self.instantiate(&mut writer, &product, along_k);
         let [row_tiles, column_tiles] = [product.rows.div_ceil(tile[0]), product.columns.div_ceil(tile[1])];
         let sizes = [("m", product.rows), ("n", product.columns), ("k", product.depth), ("batches", product.batches)];
         for (name, value) in sizes.into_iter().chain([("row_tiles", row_tiles), ("column_tiles", column_tiles)]) {
@@ -139,16 +87,58 @@ impl Matmul {
         writer.finish(&template, product.batches * row_tiles * column_tiles)
     }
 
-    /// How many neighbouring columns one invocation finishes in turn.
-    fn run_of_columns(self) -> usize {
+    /// Declares the template's constants, and returns its text and the rows and columns of a workgroup's tile.
+    fn instantiate(self, writer: &mut Writer<'_>, product: &Product, along_k: [bool; 2]) -> (String, [usize; 2]) {
+        let [narrowest, widest] = writer.capabilities.subgroup_sizes;
+        let constants = &mut writer.constants;
+        let slabs = |threads: usize, tile: usize, depth: usize| {
+            [("THREADS", threads), ("TILE", tile), ("DEPTH", depth), ("FETCHES", tile * depth / 4 / threads)]
+        };
         match self {
-            Self::Naive { .. } | Self::Thin { .. } => 1,
-            Self::Register { columns, .. } => columns,
-            Self::Workgroup { .. } | Self::Cooperative { .. } => 4,
+            Self::Naive { side } => {
+                constants.push(("SIDE", side));
+                (singlet_shaders::MATMUL_NAIVE.into(), [side, side * product.parts])
+            }
+            Self::Register { rows, columns, steps, shares } => {
+                let (columns, lanes) =
+                    (columns.max(product.parts), if shares { SIMD_LANES.min(narrowest) } else { SIMD_LANES });
+                let (sharers, left) =
+                    if shares { (lanes, "subgroupBroadcast(fetched[k], sharer)") } else { (1, "fetched[k]") };
+                constants.extend([("ROWS", rows), ("COLUMNS", columns), ("LANES", lanes), ("STEPS", steps)]);
+                constants.extend([("SHARERS", sharers), ("FETCHES", rows / sharers), ("RIGHT_LOADS", steps * columns)]);
+                (fill(singlet_shaders::MATMUL_REGISTER, &[("FETCHED_BY_SHARER", left)]), [rows, columns * lanes])
+            }
+            Self::Workgroup { side, span, depth } => {
+                constants.extend(slabs(side * side, side * span, depth));
+                constants.extend([("SIDE", side), ("SPAN", span), ("QUADS", span / 4), ("BLOCKS", depth / 4)]);
+                (singlet_shaders::MATMUL_WORKGROUP.into(), [side * span; 2])
+            }
+            Self::Thin { rows, columns, slices } => {
+                constants.extend([("ROWS", rows), ("COLUMNS", columns), ("SLICES", slices)]);
+                (singlet_shaders::MATMUL_THIN.into(), [rows, columns])
+            }
+            Self::Cooperative { size, tile } => {
+                constants.extend(slabs(4 * widest, tile, COOPERATIVE_DEPTH));
+                constants.extend([("SIZE", size), ("SPAN", tile / 2 / size)]);
+                let load = |is_row_major: bool| if is_row_major { "coopLoadT" } else { "coopLoad" };
+                let matrix = format!("coop_mat{size}x{size}");
+                let pieces = [("MATRIX", &*matrix), ("LOAD_LEFT", load(along_k[0])), ("LOAD_RIGHT", load(!along_k[1]))];
+                (fill(singlet_shaders::MATMUL_COOPERATIVE, &pieces), [tile; 2])
+            }
         }
     }
 
-    fn declare_hooks(self, writer: &mut Writer<'_>, product: &Product) {
+    /// Whether one invocation can finish two neighbouring outputs in turn.
+    fn owns_pairs(self, product: &Product) -> bool {
+        match self {
+            Self::Naive { .. } | Self::Thin { .. } => false,
+            Self::Register { columns, .. } => columns >= 2 * product.parts,
+            Self::Workgroup { .. } | Self::Cooperative { .. } => true,
+        }
+    }
+
+    /// Returns, for each factor, whether it is read along k.
+    fn declare_hooks(self, writer: &mut Writer<'_>, product: &Product) -> [bool; 2] {
         let kernel = writer.kernel;
         let [batch, rows, columns, depth] = product.sides.clone();
         let [row, column, k] =
@@ -161,18 +151,21 @@ impl Matmul {
 
         let mut quads = Vec::new();
         let (left, right) = ([product.lhs], kernel.right_factors().collect::<Vec<_>>());
-        for (name, operands, line) in [("lhs", &left[..], &row), ("rhs", &right[..], &column)] {
+        let along_k = [("lhs", &left[..], &row), ("rhs", &right[..], &column)].map(|(name, operands, line)| {
             let along_k = declare_factor(writer, name, operands, line, &k);
-            if matches!(self, Self::Workgroup { .. }) {
+            if matches!(self, Self::Workgroup { .. } | Self::Cooperative { .. }) {
                 quads.extend(declare_quad(writer, name, operands, if along_k { &k } else { line }));
             }
-        }
-        let owns_pairs = self.run_of_columns() >= 2 * product.parts;
-        writer.declare_bindings(owns_pairs.then_some(column.axes.end - 1), &quads);
+            along_k
+        });
+        writer.has_f16 = matches!(self, Self::Cooperative { .. });
+        let is_paired = writer.declare_bindings(self.owns_pairs(product).then_some(column.axes.end - 1), &quads);
+        writer.constant("WIDTH", if is_paired { 2 } else { 1 });
         writer.declare_locate(batch);
         let mut epilogue = vec!["let column = first / PARTS;".to_owned()];
         epilogue.extend(writer.whole_program(Point::at(&[row, column])));
         writer.function("finish(row: u32, first: u32, products: Products)", &epilogue);
+        along_k
     }
 }
 

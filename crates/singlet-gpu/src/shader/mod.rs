@@ -18,7 +18,7 @@ pub use matmul::{Matmul, Product};
 pub use rows::Rows;
 use singlet_plan::Kernel;
 pub use template::instantiate;
-pub use uniforms::Uniforms;
+pub use uniforms::{Form, Uniforms};
 
 use crate::capabilities::Capabilities;
 
@@ -41,6 +41,8 @@ pub struct Needs {
 pub struct Writer<'a> {
     kernel: &'a Kernel,
     capabilities: Capabilities,
+    /// The shader may use WGSL's own f16.
+    has_f16: bool,
     uniforms: Uniforms,
     constants: Vec<(&'static str, usize)>,
     /// Declarations that go before the template.
@@ -52,6 +54,7 @@ impl<'a> Writer<'a> {
         Self {
             kernel,
             capabilities: *capabilities,
+            has_f16: false,
             uniforms: Uniforms::default(),
             constants: Vec::new(),
             hooks: Vec::new(),

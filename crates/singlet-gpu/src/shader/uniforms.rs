@@ -3,7 +3,7 @@
 use singlet_ir::Arithmetic;
 use smallvec::SmallVec;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Uniforms {
     /// Those of eight bytes come first, so that none needs padding.
     fields: Vec<(String, Source)>,
@@ -48,22 +48,44 @@ impl Uniforms {
         )
     }
 
-    /// The struct's bytes for one launch.
-    pub fn encode(&self, offsets: &[isize], scalars: &[f64]) -> SmallVec<[u8; 256]> {
-        let mut bytes = SmallVec::new();
-        for &(_, source) in &self.fields {
+    pub fn into_form(self) -> Form {
+        let mut form = Form::default();
+        for (_, source) in self.fields {
             match source {
-                Source::Fixed(value) => bytes.extend_from_slice(&value.to_le_bytes()),
-                Source::Offset(operand) => bytes.extend_from_slice(&(offsets[operand] as u32).to_le_bytes()),
-                Source::Scalar(index, Arithmetic::F32) => {
-                    bytes.extend_from_slice(&(scalars[index] as f32).to_le_bytes())
-                }
-                Source::Scalar(index, Arithmetic::F64) => bytes.extend_from_slice(&scalars[index].to_le_bytes()),
-                Source::Scalar(index, Arithmetic::I32) => {
-                    bytes.extend_from_slice(&(scalars[index] as i32).to_le_bytes())
+                Source::Fixed(value) => form.words.push(value),
+                Source::Offset(_) | Source::Scalar(..) => {
+                    form.blanks.push((form.words.len(), source));
+                    form.words.extend(std::iter::repeat_n(0, if source.is_wide() { 2 } else { 1 }));
                 }
             }
         }
-        bytes
+        form
+    }
+}
+
+/// The struct's words, with blanks for what changes from one launch to the next.
+#[derive(Clone, Default)]
+pub struct Form {
+    words: Vec<u32>,
+    blanks: Vec<(usize, Source)>,
+}
+
+impl Form {
+    /// `offset` gives the address of an operand's first element.
+    pub fn filled(&self, offset: impl Fn(usize) -> isize, scalars: &[f64]) -> SmallVec<[u32; 64]> {
+        let mut words = SmallVec::from_slice(&self.words);
+        for &(at, source) in &self.blanks {
+            words[at] = match source {
+                Source::Fixed(value) => value,
+                Source::Offset(operand) => offset(operand) as u32,
+                Source::Scalar(index, Arithmetic::F32) => (scalars[index] as f32).to_bits(),
+                Source::Scalar(index, Arithmetic::I32) => (scalars[index] as i32).cast_unsigned(),
+                Source::Scalar(index, Arithmetic::F64) => {
+                    words[at + 1] = (scalars[index].to_bits() >> 32) as u32;
+                    scalars[index].to_bits() as u32
+                }
+            };
+        }
+        words
     }
 }

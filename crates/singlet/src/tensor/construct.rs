@@ -93,7 +93,7 @@ impl Tensor {
             DType::Bool => (value != 0.0).into(),
             _ => value,
         };
-        let node = Node::new(dtype, shape.iter().product(), State::Pending { op, inputs: Vec::new(), scalar });
+        let node = Node::new(dtype, shape.iter().product(), State::Pending { op, inputs: Default::default(), scalar });
         Tensor {
             view: View::whole(node, shape),
             device: device.clone(),
