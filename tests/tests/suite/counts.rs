@@ -16,6 +16,7 @@ fn measure(name: &str) -> Option<Measurement> {
         problem: PROBLEMS.iter().find(|problem| problem.name == name).unwrap(),
         mode: None,
         batch_size: None,
+        side: None,
         problem_size: None,
         layout: Layout::Nchw,
         precision: Precision::F32,

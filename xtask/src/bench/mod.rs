@@ -21,6 +21,8 @@ use crate::workspace::{Workspace, build_release_cli};
 const PROBLEMS: [&str; 8] = ["matmul", "gelu", "tiny-mlp", "mlp", "transformer", "lstm", "resnet50", "attention"];
 /// The peers' programs do not have this one.
 const WITHOUT_PEERS: &str = "attention";
+/// Sides of `matmul` that are no multiple of any tile, after the one that they are compared with.
+const SIDES: [usize; 4] = [1024, 1000, 1023, 1025];
 
 /// What each program printed in each round of one problem.
 #[derive(Default)]
@@ -32,6 +34,8 @@ struct Runs {
     torch: Vec<Value>,
     /// Singlet on the adapter, with no cache of its own or of the driver's, and with the roofline.
     cold: Value,
+    /// For `matmul`, Singlet on the adapter at each of [`SIDES`].
+    sides: [Vec<Value>; SIDES.len()],
 }
 
 struct Bench<'a> {
@@ -65,7 +69,11 @@ impl Bench<'_> {
             eprintln!("xtask: {problem}, round {round} of {}", self.options.rounds);
             runs.gpu.push(self.measure(&mut self.singlet(&self.device), problem)?);
             runs.cpu.push(self.measure(&mut self.singlet(&Device::cpu()), problem)?);
-            let peers = [(self.peers.burn(&self.device), &mut runs.burn), (self.peers.torch(), &mut runs.torch)];
+            for (side, results) in SIDES.iter().zip(&mut runs.sides).filter(|_| problem == "matmul") {
+                results.push(self.measure(self.singlet(&self.device).args(["--side", &side.to_string()]), problem)?);
+            }
+            let peers =
+                [(self.peers.burn(&self.device, problem), &mut runs.burn), (self.peers.torch(), &mut runs.torch)];
             for (peer, results) in peers.into_iter().filter(|_| problem != WITHOUT_PEERS) {
                 match peer.map(|mut peer| self.measure(&mut peer, problem)) {
                     Some(Ok(result)) => results.push(result),

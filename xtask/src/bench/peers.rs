@@ -39,13 +39,14 @@ impl Peers {
         Ok(Self { folder, burn, torch: or_skipped("PyTorch", torch) })
     }
 
-    /// Burn tunes itself in its first step, which is not timed, and keeps what it finds for later runs.
-    pub fn burn(&self, device: &Device) -> Option<Command> {
+    /// Burn tunes itself in its first step, which is not timed, and keeps what it finds for later runs. Each problem
+    /// has a cache of its own, so that its first run ever is one with an empty cache.
+    pub fn burn(&self, device: &Device, problem: &str) -> Option<Command> {
         let mut command = Command::new(self.burn.as_ref()?);
         device
             .environment
             .apply(&mut command)
-            .env("CUBECL_ENVIRONMENT", device.driver.name())
+            .env("CUBECL_ENVIRONMENT", format!("{}-{problem}", device.driver.name()))
             .current_dir(&self.folder);
         Some(command)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Runs;
+use super::{Runs, SIDES};
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -15,9 +15,9 @@ pub fn all(runs: &[Runs], adapter: &str) -> String {
             [compared(&runs.gpu, &runs.burn), compared(&runs.cpu, &runs.torch)].concat()
         },
     );
-    let heads =
-        ["Problem", "Dispatches", "Submissions", "MiB moved", "Peak MiB", "Host time", "Bare wgpu", "Cold first step"];
-    let counts = table(&heads, runs, |Runs { gpu, cold, .. }| {
+    let heads = ["Problem", "Dispatches", "Submissions", "MiB moved", "Peak MiB", "Host time", "Bare wgpu"];
+    let heads = [&heads[..], &["Bare, after a step", "Cold first step", "Burn's first step"]].concat();
+    let counts = table(&heads, runs, |Runs { gpu, cold, burn, .. }| {
         let median =
             |key: &str| spread(gpu.iter().map(|run| number(run, key))).map_or(f64::NAN, |[_, median, _]| median);
         vec![
@@ -27,7 +27,9 @@ pub fn all(runs: &[Runs], adapter: &str) -> String {
             figure(median("/report/peak_bytes") / MIB),
             duration(median("/host_seconds_per_step")),
             duration(number(cold, "/roofline/bare_host_seconds")),
+            duration(number(cold, "/roofline/bare_host_seconds_after_step")),
             duration(number(cold, "/first_step_s")),
+            burn.first().map_or("not run".into(), |first| duration(number(first, "/first_step_s"))),
         ]
     });
     let families = ["matmul", "map", "rows", "gather", "scatter_add"];
@@ -39,8 +41,19 @@ pub fn all(runs: &[Runs], adapter: &str) -> String {
     format!(
         "Median step on {adapter}, and on the CPU. In brackets, the lowest and highest ratio of a round.\n\n{times}\n\
          A step on the adapter.\n\n{counts}\n\
-         Each family's time in a step, and its share of the adapter's {flops} GFLOP/s or {bytes} GB/s.\n\n{shares}"
+         Each family's time in a step, and its share of the adapter's {flops} GFLOP/s or {bytes} GB/s.\n\n{shares}{}",
+        runs.iter().filter(|runs| !runs.sides[0].is_empty()).map(ragged_sides).collect::<String>()
     )
+}
+
+/// The rate of a product at each side, as a share of that at the first.
+fn ragged_sides(Runs { sides, .. }: &Runs) -> String {
+    let shares = SIDES.iter().zip(sides).skip(1).map(|(&side, runs)| {
+        let work = (side as f64 / SIDES[0] as f64).powi(3);
+        let shares = steps(runs).zip(steps(&sides[0])).map(|(ragged, whole)| work * whole / ragged);
+        format!("| {side} | {} |\n", with_range(shares))
+    });
+    format!("\n| Side | Share of the rate at {} |\n|---:|---:|\n{}", SIDES[0], shares.collect::<String>())
 }
 
 fn table(heads: &[&str], runs: &[Runs], cells: impl Fn(&Runs) -> Vec<String>) -> String {
@@ -70,8 +83,11 @@ fn time(runs: &[Value]) -> String {
 }
 
 fn ratio(ours: &[Value], theirs: &[Value]) -> String {
-    let ratios = spread(steps(ours).zip(steps(theirs)).map(|(ours, theirs)| theirs / ours));
-    ratios
+    with_range(steps(ours).zip(steps(theirs)).map(|(ours, theirs)| theirs / ours))
+}
+
+fn with_range(ratios: impl Iterator<Item = f64>) -> String {
+    spread(ratios)
         .map(|ratios| ratios.map(figure))
         .map_or(String::new(), |[low, median, high]| format!("{median} ({low} to {high})"))
 }

@@ -20,6 +20,9 @@ pub struct Flags {
     /// The rows of the input [default: the problem's own]
     #[arg(long, value_name = "N", value_parser = positive)]
     batch_size: Option<usize>,
+    /// The side of matmul's square matrices [default: 1024]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    side: Option<usize>,
     /// Time whole epochs of this many samples
     #[arg(long, value_name = "N", value_parser = positive)]
     problem_size: Option<usize>,
@@ -58,7 +61,7 @@ fn problem() -> impl TypedValueParser<Value = &'static Problem> {
 }
 
 pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
-    let Flags { problem, batch_size, problem_size, precision, seconds, roofline, .. } = flags;
+    let Flags { problem, batch_size, side, problem_size, precision, seconds, roofline, .. } = flags;
     let mode = flags.mode.map(|mode| match mode {
         ModeName::Training => Mode::Training,
         ModeName::Inference => Mode::Inference,
@@ -69,7 +72,7 @@ pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
     };
     let device = options::open(options.clone())?;
     // No spinner: its thread would take time from the work.
-    let request = Request { problem, mode, batch_size, problem_size, layout, precision, seconds, roofline };
+    let request = Request { problem, mode, batch_size, side, problem_size, layout, precision, seconds, roofline };
     let measurement = bench::run(&request, &device, options)?;
     if layout == Layout::Nhwc && !measurement.has_images {
         terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
@@ -107,8 +110,9 @@ fn print(measured: &Measurement) -> Result<()> {
     print_field("each step", counts)?;
     if let Some(Roofline { ceilings, families }) = &measured.roofline {
         let (flops, bytes) = (ceilings.flops_per_second / 1e9, ceilings.bytes_per_second / 1e9);
-        let bare = milliseconds(ceilings.bare_host_seconds);
-        print_field("limits", format_args!("{flops:.1} GFLOP/s, {bytes:.1} GB/s, {bare} on the host"))?;
+        print_field("limits", format_args!("{flops:.1} GFLOP/s, {bytes:.1} GB/s"))?;
+        let [bare, after_step] = [ceilings.bare_host_seconds, ceilings.bare_host_seconds_after_step].map(milliseconds);
+        print_field("bare wgpu", format_args!("{bare} on the host, or {after_step} right after a step"))?;
         for (family, time) in families {
             let share = 100.0 * time.seconds_at_limit / time.seconds;
             print_field(family, format_args!("{}, {share:.0}% of the limit", milliseconds(time.seconds)))?;

@@ -45,6 +45,8 @@ pub struct Request {
     pub mode: Option<Mode>,
     /// Instead of the problem's own batch size.
     pub batch_size: Option<usize>,
+    /// Instead of 1024, the side of `matmul`'s matrices.
+    pub side: Option<usize>,
     /// Time whole epochs of this many samples, and not single steps.
     pub problem_size: Option<usize>,
     /// How images lie in memory.
@@ -88,7 +90,7 @@ pub struct Measurement {
     /// If whole epochs were timed.
     #[serde(flatten)]
     pub epochs: Option<Epochs>,
-    /// If the problem has a plain kernel to compare with, and the device runs shaders.
+    /// If the problem has a plain kernel to compare with and its own side, and the device runs shaders.
     #[serde(flatten)]
     pub naive: Option<Naive>,
     /// Kernels run in a step.
@@ -156,11 +158,14 @@ impl<'a> Runner<'a> {
 
 /// Runs a benchmark on `device`. `options` are what it was opened with, and open a second one for the plain kernel.
 pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result<Measurement> {
-    let Request { problem, layout, precision, seconds, .. } = *request;
+    let Request { problem, side, layout, precision, seconds, .. } = *request;
     let mode = request.mode.unwrap_or(problem.mode);
-    let batch_size = request.batch_size.unwrap_or(problem.batch_size);
+    let batch_size = request.batch_size.or(side).unwrap_or(problem.batch_size);
     if !(seconds.is_finite() && seconds >= 0.0) {
         return Err(Error::Request(format!("the time to measure for must be finite and not negative, not {seconds}")));
+    }
+    if side.is_some_and(|side| side == 0 || problem.name != "matmul") {
+        return Err(Error::Request("only `matmul` has a side, which is 1 or more".into()));
     }
     if batch_size == 0 || request.problem_size == Some(0) {
         return Err(Error::Request("a batch and an epoch need at least one sample".into()));
@@ -170,7 +175,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     }
     let steps_per_sample = request.problem_size.map_or(1, |size| size.div_ceil(batch_size));
 
-    let setting = Setting { device, mode, batch_size, layout, precision };
+    let setting = Setting { device, mode, batch_size, side, layout, precision };
     let mut runner = Runner::new(problem, &setting)?;
     let (parameters, image_layout) = (runner.workload.parameters(), runner.workload.layout());
     let first_step_s = method::time(|| runner.step())?;
@@ -185,14 +190,14 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
             let (step, kernels) = device.time_kernels(|| runner.step())?;
             step?;
             let dispatches = per_step(|report| report.dispatches) as usize;
-            Some(Roofline::new(Ceilings::measure(adapter.index, dispatches)?, &kernels))
+            Some(Roofline::new(Ceilings::measure(adapter.index, dispatches, || runner.step())?, &kernels))
         }
         None => None,
     };
     runner.check()?;
 
     let median_step_s = median / steps_per_sample as f64;
-    let naive = match problem.naive_kernel.filter(|_| !device.is_cpu()) {
+    let naive = match problem.naive_kernel.filter(|_| !device.is_cpu() && side.is_none()) {
         Some(kernel) => {
             let device = options.only_kernel(kernel).open()?;
             let naive_median_step_s =

@@ -15,13 +15,12 @@ struct Matmul {
     gradient: Option<Tensor>,
 }
 
-const MATMUL_SIZE: usize = 1024;
-
 pub fn matmul(setting: &Setting) -> Result<Box<dyn Workload>> {
+    let side = setting.side.unwrap_or(1024);
     Ok(Box::new(Matmul {
-        left: setting.batch(&[MATMUL_SIZE])?,
-        right: setting.normal(&[MATMUL_SIZE, MATMUL_SIZE])?,
-        gradient: (setting.mode == Mode::Training).then(|| setting.batch(&[MATMUL_SIZE])).transpose()?,
+        left: setting.batch(&[side])?,
+        right: setting.normal(&[side, side])?,
+        gradient: (setting.mode == Mode::Training).then(|| setting.batch(&[side])).transpose()?,
     }))
 }
 
@@ -37,11 +36,10 @@ impl Workload for Matmul {
 
     fn check(&self, results: &[Tensor]) -> Result<()> {
         let (left, right) = (self.left.to_vec::<f32>()?, self.right.to_vec::<f32>()?);
+        let side = self.right.shape()[0];
         compare("the product", &results[0], 1e-3, |index| {
-            let (row, column) = (index / MATMUL_SIZE, index % MATMUL_SIZE);
-            (0..MATMUL_SIZE)
-                .map(|k| f64::from(left[row * MATMUL_SIZE + k]) * f64::from(right[k * MATMUL_SIZE + column]))
-                .sum()
+            let (row, column) = (index / side, index % side);
+            (0..side).map(|k| f64::from(left[row * side + k]) * f64::from(right[k * side + column])).sum()
         })
     }
 }
@@ -70,7 +68,7 @@ impl Workload for Gelu {
         if self.mode == Mode::Inference {
             return submit(vec![no_grad(|| self.forward())?]);
         }
-        differentiate(&self.forward()?, &self.w, &[&self.x])
+        differentiate(self.forward()?, &self.w, &[&self.x])
     }
 
     fn check(&self, results: &[Tensor]) -> Result<()> {
@@ -113,7 +111,7 @@ impl Workload for Attention {
     fn step(&mut self) -> Result<Vec<Tensor>> {
         match self.mode {
             Mode::Inference => submit(vec![no_grad(|| self.forward())?]),
-            Mode::Training => differentiate(&self.forward()?, &self.w, &self.operands.each_ref()),
+            Mode::Training => differentiate(self.forward()?, &self.w, &self.operands.each_ref()),
         }
     }
 
@@ -142,8 +140,10 @@ impl Workload for Attention {
 }
 
 /// Submits the gradients of `sum(y * w)` with respect to `inputs`, and reads that sum.
-fn differentiate(y: &Tensor, w: &Tensor, inputs: &[&Variable]) -> Result<Vec<Tensor>> {
+fn differentiate(y: Tensor, w: &Tensor, inputs: &[&Variable]) -> Result<Vec<Tensor>> {
     let loss = y.mul(w)?.sum(.., false)?;
+    // Held on to, it would be one more result to store.
+    drop(y);
     let gradients = loss.backward()?;
     let gradients = inputs.iter().map(|input| gradients.get(input)).collect::<Option<Vec<_>>>();
     let gradients = gradients.ok_or_else(|| Error::WrongResult("an input got no gradient".into()))?;

@@ -47,6 +47,7 @@ mod tests {
             device: &Device::cpu(),
             mode: Mode::Training,
             batch_size: 1,
+            side: None,
             layout: Layout::Nhwc,
             precision: Default::default(),
         };

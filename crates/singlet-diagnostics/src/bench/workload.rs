@@ -11,6 +11,7 @@ pub struct Setting<'a> {
     pub device: &'a Device,
     pub mode: Mode,
     pub batch_size: usize,
+    pub side: Option<usize>,
     pub layout: Layout,
     pub precision: Precision,
 }
