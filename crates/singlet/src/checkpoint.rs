@@ -30,7 +30,7 @@ use serde::de::DeserializeOwned;
 use crate::nn::Module;
 use crate::optim::Optimizer;
 use crate::safetensors::{self, Checksum};
-use crate::{Device, Error, Result, Tensor, random};
+use crate::{Device, DeviceOptions, Error, Result, Selection, Tensor, random};
 
 const VERSION_KEY: &str = "singlet_checkpoint";
 const VERSION: &str = "1";
@@ -116,7 +116,8 @@ impl Reader {
         };
         let (random_state, before) = (self.value(RANDOM)?, model.state());
         let device = before.values().next().map_or_else(Device::cpu, |tensor| tensor.device().clone());
-        let state = self.tensors(OPTIMIZER, &device)?;
+        // The optimizer moves to its device what it keeps of this, which may be only a shard.
+        let state = self.tensors(OPTIMIZER, &scratch_device()?)?;
         // The weights go first, since the optimizer packs them.
         model.load_state(&self.tensors(MODEL, &device)?).map_err(misfit)?;
         if let Err(error) = optimizer.load_state(&model.named_parameters(), state) {
@@ -143,6 +144,11 @@ impl Reader {
     fn error(&self, reason: impl Display) -> Error {
         self.0.error(reason)
     }
+}
+
+/// The host, for state that is passing through. Unlike [`Device::cpu`], it frees its memory with its last tensor.
+pub(crate) fn scratch_device() -> Result<Device> {
+    DeviceOptions::new().device(Selection::Cpu).open()
 }
 
 fn value_key(name: &str) -> String {

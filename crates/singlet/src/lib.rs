@@ -26,6 +26,7 @@ mod autocast;
 mod autograd;
 pub mod checkpoint;
 mod device;
+pub mod distributed;
 mod gradients;
 pub mod nn;
 mod ops;

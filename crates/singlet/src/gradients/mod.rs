@@ -30,6 +30,8 @@ pub struct Gradients {
     /// The norm without that factor, once it has been asked for.
     unscaled_norm: OnceLock<Tensor>,
     vitals: Option<Vitals>,
+    /// They are one rank's pieces of the mean over all ranks, and the norm is that of the whole.
+    are_shards: bool,
 }
 
 /// Gradients that are worked on as one tensor.
@@ -123,6 +125,9 @@ impl Gradients {
         if self.vitals.is_some() || other.vitals.is_some() {
             return Err(Tensor::refuse("accumulate", &[], "`require_finite` must come after it, to cover the sum"));
         }
+        if self.are_shards || other.are_shards {
+            return Err(Tensor::refuse("accumulate", &[], "`average` must come after it, to cover the sum"));
+        }
         let owners = |block: &Block| block.owners.clone();
         let is_packed_alike =
             self.blocks.is_empty() || self.blocks.iter().map(owners).eq(other.blocks.iter().map(owners));
@@ -137,6 +142,24 @@ impl Gradients {
         drop(other);
         *self = Self::new(sums.into_values().collect());
         Tensor::materialize(&self.blocks.iter().map(|block| &block.values).collect::<Vec<_>>())
+    }
+
+    /// This rank's pieces of gradients, by the id of the variable, with the `norm` of all ranks' pieces together.
+    pub(crate) fn of_shards(shards: Vec<(u64, Tensor)>, norm: f64) -> Self {
+        let norm = shards.first().map(|(_, first)| first.constant(norm, first.dtype()));
+        let blocks = shards.into_iter().map(|(id, values)| Block { values, owners: Owners::One(id) });
+        let unscaled_norm = norm.map_or_else(OnceLock::new, OnceLock::from);
+        Self { unscaled_norm, are_shards: true, ..Self::new(blocks.collect()) }
+    }
+
+    pub(crate) fn are_shards(&self) -> bool {
+        self.are_shards
+    }
+
+    /// The same for an optimizer's step, with the gradient of the first variable of each pair given to the second.
+    pub(crate) fn passed_on<'a>(&self, pairs: impl Iterator<Item = (&'a Variable, &'a Variable)>) -> Self {
+        let tensors = pairs.filter_map(|(from, to)| Some((to.id(), self.unscaled(from)?.clone())));
+        Self { tensors: tensors.collect(), ..self.clone() }
     }
 
     pub(crate) fn unscaled(&self, variable: &Variable) -> Option<&Tensor> {

@@ -20,6 +20,7 @@ pub use group::Group;
 pub use scaler::LossScaler;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
+pub(crate) use slab::end_to_end;
 
 use crate::{Gradients, Result, Tensor, Variable};
 
@@ -43,4 +44,11 @@ pub trait Optimizer {
     ///
     /// A name that is missing or unknown, or a wrong shape, is an error, and then nothing has changed.
     fn load_state(&mut self, names: &[(String, Variable)], state: BTreeMap<String, Tensor>) -> Result<()>;
+}
+
+/// An optimizer that updates each weight from its own gradient and state alone, so that
+/// [`DataParallel`](crate::distributed::DataParallel) can give each rank a piece of a parameter.
+pub trait Elementwise: Optimizer {
+    /// Its parameters, to be replaced by such pieces. A call to [`load_state`](Optimizer::load_state) follows.
+    fn parameters_mut(&mut self) -> Vec<&mut Variable>;
 }

@@ -47,6 +47,21 @@ pub fn group(members: impl Iterator<Item = Member>) -> Vec<Slab> {
     slabs
 }
 
+/// One or more tensors in one axis. If they already lie so in an array, and fill it, nothing is copied.
+pub fn end_to_end(parts: &[Tensor]) -> Result<Tensor> {
+    let node = &parts[0].view().node;
+    let end = parts.iter().try_fold(0, |end, part| {
+        let follows = Arc::ptr_eq(&part.view().node, node)
+            && part.layout().is_contiguous()
+            && part.layout().offset == end as isize;
+        follows.then(|| end + part.len())
+    });
+    if end == Some(node.len) {
+        return Ok(parts[0].with_layout(Layout::contiguous(&[node.len])));
+    }
+    Tensor::cat(&parts.iter().map(|part| part.reshaped(&[part.len()])).collect::<Vec<_>>(), 0)
+}
+
 impl Slab {
     fn admits(&self, member: &Member) -> bool {
         let first = self.first();
@@ -68,17 +83,7 @@ impl Slab {
             return Ok(if pins_more { tensor.copied_in(&only.order()) } else { tensor });
         }
         let parts: Vec<Tensor> = self.members.iter().map(|member| tensor_of(member).permuted(member.order())).collect();
-        let node = &parts[0].view().node;
-        let end = parts.iter().try_fold(0, |end, part| {
-            let follows = Arc::ptr_eq(&part.view().node, node)
-                && part.layout().is_contiguous()
-                && part.layout().offset == end as isize;
-            follows.then(|| end + part.len())
-        });
-        if end == Some(node.len) {
-            return Ok(parts[0].with_layout(Layout::contiguous(&[node.len])));
-        }
-        Tensor::cat(&parts.iter().map(|part| part.reshaped(&[part.len()])).collect::<Vec<_>>(), 0)
+        end_to_end(&parts)
     }
 
     /// Each member's index, and a function that finds its part in a packed tensor.

@@ -137,6 +137,10 @@ impl<R: Rule> Stepper<R> {
         if idle.is_empty() { Ok(()) } else { self.pack() }
     }
 
+    pub fn variables_mut(&mut self) -> Vec<&mut Variable> {
+        self.parameters.iter_mut().map(|parameter| &mut parameter.variable).collect()
+    }
+
     fn validate(&self) -> Result<()> {
         require("learning rate", self.learning_rate, self.learning_rate >= 0.0, "0 or more")?;
         for &GroupSettings { learning_rate_factor: factor, weight_decay } in &self.groups {
@@ -322,6 +326,12 @@ macro_rules! optimizer {
 
             fn load_state(&mut self, names: &[(String, Variable)], state: BTreeMap<String, Tensor>) -> Result<()> {
                 self.0.load_state(names, state)
+            }
+        }
+
+        impl super::Elementwise for $name {
+            fn parameters_mut(&mut self) -> Vec<&mut Variable> {
+                self.0.variables_mut()
             }
         }
     };

@@ -33,7 +33,7 @@ impl Reading {
         Ok(self.to_vec()?[0])
     }
 
-    fn bytes(&self) -> Result<Vec<u8>> {
+    pub(crate) fn bytes(&self) -> Result<Vec<u8>> {
         self.tensor.checks.verify()?;
         let Some(download) = &self.download else { return Ok(Vec::new()) };
         let bytes = self.tensor.device.executor().finish_download(download)?;
