@@ -6,6 +6,7 @@ use std::sync::Arc;
 use singlet_gpu::{Gpu, Request};
 use singlet_plan::{Profiler, Settings};
 
+use crate::distributed::adapter_of_this_rank;
 use crate::{AdapterKind, Device, Error, Fallback, Feature, LimitSet, Result, adapters};
 
 pub const CPU_WAS_ASKED: &str = "the CPU was asked for";
@@ -200,6 +201,8 @@ impl DeviceOptions {
                 Some(_) => (Some(0), "it is the best hardware GPU".into()),
             },
         };
+        let is_any_gpu = adapter.is_some() && !matches!(self.selection, Selection::Adapter(_));
+        let (adapter, choice) = is_any_gpu.then(adapter_of_this_rank).flatten().unwrap_or((adapter, choice));
         if adapter.is_none() && self.selection == Selection::Auto {
             tracing::info!("using the CPU: {choice}");
         }
