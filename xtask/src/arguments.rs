@@ -19,6 +19,7 @@ Tasks:
       --driver NAME            Run only the suite, on this driver; may be repeated
       --ignored                Run only the suite's ignored tests
       FILTER                   Run only the suite's tests whose names contain this
+  mpi [--long]               Lint and test the `mpi` feature; --long adds reference runs (needs ../shared and the Hub)
   bench [OPTIONS] [PROBLEM]...  Time a release build beside Burn and PyTorch, in turns, and print the tables
       --driver NAME            The adapter for Singlet and Burn [default: lavapipe-26]
       --rounds N               How often each program runs each problem [default: 3]
@@ -36,6 +37,7 @@ pub enum Task {
     Lint,
     Run { driver: Driver, arguments: Vec<String> },
     Test(TestOptions),
+    Mpi { long: bool },
     Bench(BenchOptions),
 }
 
@@ -82,6 +84,8 @@ pub fn parse(arguments: &[String]) -> Result<Task> {
         (["demo"], None) => Task::Demo,
         (["lint"], None) => Task::Lint,
         (["test", options @ ..], None) => Task::Test(parse_test(options)?),
+        (["mpi", long @ ..], None) if matches!(long, [] | ["--long"]) => Task::Mpi { long: !long.is_empty() },
+        (["mpi", ..], _) => bail!("`mpi` takes only `--long`"),
         (["bench", options @ ..], None) => Task::Bench(parse_bench(options)?),
         (["run", "--driver", name], Some(rest)) => Task::Run { driver: name.parse()?, arguments: rest.to_vec() },
         (["run", ..], _) => bail!("`run` takes `--driver NAME -- ARGS`"),
@@ -167,6 +171,7 @@ mod tests {
             ("run -- probe", "--driver NAME"),
             ("bench --rounds 0", "at least one round"),
             ("bench mlp --burn", "`--burn` needs a value"),
+            ("mpi --short", "only `--long`"),
             ("demo --fast", "no arguments"),
         ] {
             let message = parse_line(line).unwrap_err().to_string();

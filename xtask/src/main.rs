@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod drivers;
+mod mpi;
 mod packages;
 mod process;
 mod setup;
@@ -51,6 +52,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             }
         }
         Task::Test(options) => test::test(&Workspace::find()?, &options),
+        Task::Mpi { long } => mpi::mpi(&Workspace::find()?, long),
         Task::Bench(options) => bench::bench(&Workspace::find()?, &options),
     }
 }

@@ -26,6 +26,18 @@ impl Environment {
         Ok(())
     }
 
+    /// Both environments at once. A variable on which they differ is taken for a search path, and gets both values.
+    pub fn merged(mut self, other: &Self) -> Result<Self> {
+        for (name, theirs) in &other.0 {
+            match self.0.iter_mut().find(|(known, _)| known == name) {
+                Some((_, ours)) if ours == theirs => {}
+                Some((_, ours)) => *ours = env::join_paths(env::split_paths(ours).chain(env::split_paths(theirs)))?,
+                None => self.set(name, theirs),
+            }
+        }
+        Ok(self)
+    }
+
     pub fn apply<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.envs(self.0.iter().cloned())
     }

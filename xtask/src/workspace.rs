@@ -12,6 +12,9 @@ use serde_json::Value;
 
 use crate::process::output_of;
 
+/// What the `mpi` feature changes, and what tests it.
+pub const WITH_MPI: [&str; 4] = ["--workspace", "--features=mpi", "--bin=singlet", "--test=parallel"];
+
 /// Where the sources and the build are.
 pub struct Workspace {
     pub root: PathBuf,
@@ -57,6 +60,13 @@ pub fn build_cli() -> Result<PathBuf> {
 /// The same as users build it.
 pub fn build_release_cli() -> Result<PathBuf> {
     cli_among(build(&["build", "--release", "--package", "singlet-cli"])?)
+}
+
+/// Builds the `singlet` binary with the `mpi` feature, and the tests of that.
+pub fn build_with_mpi() -> Result<(PathBuf, Executable)> {
+    let (mut tests, programs): (Vec<_>, _) =
+        build(&[&["build"], &WITH_MPI[..]].concat())?.into_iter().partition(|program| program.is_test);
+    Ok((cli_among(programs)?, tests.pop().context("cargo built no tests of the `mpi` feature")?))
 }
 
 fn cli_among(built: Vec<Executable>) -> Result<PathBuf> {

@@ -63,13 +63,14 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     let emits_shaders = arguments.device.emits_shaders();
-    let _summary = arguments.device.profiles().then(profile::Summary::start);
+    let profile = arguments.device.profile();
+    let _summary = profile.is_some().then(profile::Summary::start);
     let device = arguments.device.options()?;
     match arguments.command {
         Command::Probe(flags) => probe::run(flags, device),
         Command::Kernels(flags) => kernels::run(flags, device, emits_shaders),
         Command::Check(flags) => check::run(flags, device),
-        Command::Train(flags) => train::run(*flags, device),
+        Command::Train(flags) => train::run(*flags, device, profile),
         Command::Eval(flags) => eval::run(flags, device),
         Command::Predict(flags) => predict::run(flags, device),
         Command::Bench(flags) => bench::run(flags, device),

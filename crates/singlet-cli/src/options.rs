@@ -49,8 +49,8 @@ impl DeviceFlags {
         self.emit_shaders.is_some() || std::env::var_os("SINGLET_EMIT_SHADERS").is_some_and(|folder| !folder.is_empty())
     }
 
-    pub fn profiles(&self) -> bool {
-        self.profile.is_some() || std::env::var_os("SINGLET_PROFILE").is_some_and(|file| !file.is_empty())
+    pub fn profile(&self) -> Option<PathBuf> {
+        self.profile.clone().or(std::env::var_os("SINGLET_PROFILE").filter(|file| !file.is_empty()).map(PathBuf::from))
     }
 
     /// The options in the environment, overruled by the flags.
@@ -71,7 +71,7 @@ impl DeviceFlags {
 /// Opens the device, and says which it is and why.
 pub fn open(options: DeviceOptions) -> Result<Device> {
     let device = options.open()?;
-    terminal::note(format_args!("device: {} ({})", device.name(), device.choice()));
+    terminal::note_of_rank(format_args!("device: {} ({})", device.name(), device.choice()));
     profile::watch(&device);
     Ok(device)
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
@@ -53,6 +53,18 @@ impl std::error::Error for Interrupted {}
 /// Every bar is drawn through this, so that a message can step around it. It draws only on a terminal.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// This process's rank, if it is one of several.
+static RANK: OnceLock<usize> = OnceLock::new();
+
+/// From now on, what every rank would say is said only by rank 0, and the rest names its rank.
+pub fn speak_as(rank: usize) {
+    _ = RANK.set(rank);
+}
+
+fn speaks_for_all() -> bool {
+    RANK.get().is_none_or(|&rank| rank == 0)
+}
+
 /// Prints a line of the result.
 pub fn print(line: impl Display) -> Result<()> {
     match writeln!(io::stdout().lock(), "{line}") {
@@ -72,8 +84,22 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
 /// Tells the user how the work is going.
 pub fn note(line: impl Display) {
-    // If stderr is gone there is nowhere left to say so, and the work should go on.
-    let _ = BARS.suspend(|| writeln!(io::stderr().lock(), "{line}"));
+    if speaks_for_all() {
+        write_note(line);
+    }
+}
+
+/// The same for what may differ from rank to rank.
+pub fn note_of_rank(line: impl Display) {
+    match RANK.get() {
+        Some(rank) => write_note(format_args!("rank {rank}: {line}")),
+        None => write_note(line),
+    }
+}
+
+fn write_note(line: impl Display) {
+    // In one write, so that ranks' lines do not mix. If stderr is gone there is nowhere left to say so.
+    let _ = BARS.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 pub fn warning(message: impl Display) {
@@ -81,7 +107,7 @@ pub fn warning(message: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    note(format_args!("{} {error:#}", coloured("error:", 31)));
+    note_of_rank(format_args!("{} {error:#}", coloured("error:", 31)));
 }
 
 fn coloured(label: &str, code: u8) -> String {
@@ -121,7 +147,12 @@ pub fn show_library_messages() {
                     name => write!(text, " {name}={value:?}"),
                 };
             });
-            if *event.metadata().level() == Level::INFO { note(text) } else { warning(text) }
+            match *event.metadata().level() {
+                Level::INFO => note(text),
+                _ if event.metadata().target().starts_with("singlet_models") => warning(text),
+                // The core warns of its device, and each rank has its own.
+                _ => note_of_rank(format_args!("{} {text}", coloured("warning:", 33))),
+            }
         }
     }
 

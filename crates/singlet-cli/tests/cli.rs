@@ -298,6 +298,15 @@ fn nothing_is_overwritten_unasked_or_by_a_run_that_fails() {
     sandbox.run("predict --model model hi").success();
 }
 
+#[cfg(not(feature = "mpi"))]
+#[test]
+fn without_mpi_several_ranks_are_refused() {
+    let sandbox = Sandbox::new();
+    let run = |ranks| sandbox.command("train --data animals.csv --steps 1").env("OMPI_COMM_WORLD_SIZE", ranks).assert();
+    assert!(stderr(&run("2").code(2)).contains("built without MPI"));
+    run("1").success();
+}
+
 #[test]
 fn a_closed_pipe_is_no_error() {
     let sandbox = Sandbox::new();

@@ -1,6 +1,6 @@
 //! Scores of predictions against their targets.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// How a model does on a set of examples.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -16,13 +16,47 @@ pub struct Evaluation {
     pub rouge_l: Option<f64>,
 }
 
-pub(crate) fn exact_match(prediction: &str, target: &str) -> f64 {
+/// Sums over some examples, which add up with those over others.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub loss: f64,
+    /// The tokens or labels that the loss is over.
+    pub terms: usize,
+    predictions: usize,
+    matches: f64,
+    /// Only for generated text.
+    rouge_l: Option<f64>,
+}
+
+impl Tally {
+    pub fn score(&mut self, prediction: &str, target: &str, is_generated: bool) {
+        self.predictions += 1;
+        self.matches += exact_match(prediction, target);
+        if is_generated {
+            *self.rouge_l.get_or_insert(0.0) += rouge_l(prediction, target);
+        }
+    }
+}
+
+impl Evaluation {
+    pub(crate) fn of(tallies: &[Tally]) -> Self {
+        let total = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
+        let predictions = total(|tally| tally.predictions as f64);
+        Self {
+            loss: total(|tally| tally.loss) / total(|tally| tally.terms as f64),
+            accuracy: total(|tally| tally.matches) / predictions,
+            rouge_l: tallies.iter().filter_map(|tally| tally.rouge_l).reduce(|a, b| a + b).map(|sum| sum / predictions),
+        }
+    }
+}
+
+fn exact_match(prediction: &str, target: &str) -> f64 {
     f64::from(prediction.trim() == target.trim())
 }
 
 /// The F-measure of the longest common subsequence of words. As in the `rouge-score` package, case and punctuation
 /// do not count; unlike there, letters outside ASCII do.
-pub(crate) fn rouge_l(prediction: &str, target: &str) -> f64 {
+fn rouge_l(prediction: &str, target: &str) -> f64 {
     let words = |text: &str| -> Vec<String> {
         text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
     };

@@ -16,7 +16,7 @@ use crate::data::{Example, Labels};
 use crate::error::{Error, Result, list, quoted, require};
 use crate::files::{CONFIG, Destination, Source, Weights};
 use crate::generate::Search;
-use crate::metrics::{Evaluation, exact_match, rouge_l};
+use crate::metrics::{Evaluation, Tally};
 use crate::pointer_generator::{self, PointerGenerator, PointerGeneratorSize};
 use crate::t5::{self, TextT5};
 use crate::train::Recipe;
@@ -192,7 +192,7 @@ impl Model {
 
     /// The loss and the metrics on `examples`.
     pub fn evaluate(&self, examples: &[Example], decoding: &Decoding) -> Result<Evaluation> {
-        self.evaluate_encoded(examples, &self.encode(examples, "evaluation")?, decoding)
+        Ok(Evaluation::of(&[self.tally(examples, &self.encode(examples, "evaluation")?, decoding)?]))
     }
 
     /// A checksum of the files that it was loaded from, unless saving in `destination` replaces them.
@@ -236,33 +236,21 @@ impl Model {
         self.precision.run(|| self.architecture.loss(batch, dropout))
     }
 
-    pub(crate) fn evaluate_encoded(
-        &self,
-        examples: &[Example],
-        encoded: &[Encoded],
-        decoding: &Decoding,
-    ) -> Result<Evaluation> {
-        let predictions = self.predict_encoded(encoded, decoding)?;
-        let mean = |metric: fn(&str, &str) -> f64| {
-            let targets = examples.iter().map(|example| example.target.as_deref().unwrap_or_default());
-            let scores = predictions.iter().zip(targets).map(|(prediction, target)| metric(&prediction.text, target));
-            scores.sum::<f64>() / examples.len() as f64
-        };
-
+    pub(crate) fn tally(&self, examples: &[Example], encoded: &[Encoded], decoding: &Decoding) -> Result<Tally> {
+        let mut tally = Tally::default();
+        for (prediction, example) in self.predict_encoded(encoded, decoding)?.iter().zip(examples) {
+            tally.score(&prediction.text, example.target.as_deref().unwrap_or_default(), self.task() != Task::Classify);
+        }
         let mut known: Vec<&Encoded> = encoded.iter().filter(|example| !example.target.ids.is_empty()).collect();
         known.sort_by_key(|example| example.source.ids.len());
-        let mut total = 0.0;
         for batch in known.chunks(decoding.batch_size) {
-            total += no_grad(|| self.loss(batch, 0.0))?.item::<f64>()? * target_count(batch) as f64;
+            tally.loss += no_grad(|| self.loss(batch, 0.0))?.item::<f64>()? * target_count(batch) as f64;
+            tally.terms += target_count(batch);
         }
-        if !total.is_finite() {
-            return Err(Error::NonFinite(format!("the evaluation loss is {total}")));
+        if !tally.loss.is_finite() {
+            return Err(Error::NonFinite(format!("the evaluation loss is {}", tally.loss)));
         }
-        Ok(Evaluation {
-            loss: total / target_count(&known) as f64,
-            accuracy: mean(exact_match),
-            rouge_l: (self.task() != Task::Classify).then(|| mean(rouge_l)),
-        })
+        Ok(tally)
     }
 
     fn check_companions(&self, examples: &[Example], role: &str) -> Result<()> {

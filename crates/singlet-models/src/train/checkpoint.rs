@@ -39,6 +39,7 @@ struct Progress {
 }
 
 impl Trainer<'_> {
+    /// Every rank takes part, and the first writes the file.
     pub(super) fn save_checkpoint(&mut self, path: &Path, identity: &Identity) -> Result<()> {
         self.recorded = None;
         let (summary, best) = (&self.summary, self.best.as_ref());
@@ -61,18 +62,22 @@ impl Trainer<'_> {
         ] {
             history.insert(name.to_owned(), Tensor::from_slice(&numbers, &[numbers.len()], &Device::cpu())?);
         }
-        let writer = Writer::new(self.model, &*self.optimizer)?
+        let writer = Writer::new(self.model, &self.optimizer)?
             .value(IDENTITY, identity)?
             .value(PROGRESS, &progress)?
             .tensors(HISTORY, history)?
             .tensors(BEST_WEIGHTS, best.map(|best| best.weights.clone()).unwrap_or_default())?;
-        Ok(writer.save(path)?)
+        if self.world.rank() == 0 {
+            writer.save(path)?;
+        }
+        Ok(())
     }
 
     /// Takes up where the checkpoint left off. A trainer for which this fails is of no more use.
     pub(super) fn resume(&mut self, path: &Path, identity: &Identity) -> Result<()> {
         let saved = Reader::open(path).map_err(blame_file)?;
-        let differences = identity.differences(&saved.value(IDENTITY).map_err(blame_file)?);
+        let earlier: Identity = saved.value(IDENTITY).map_err(blame_file)?;
+        let differences = earlier.differences(identity, ["in the checkpoint", "now"]);
         let refusal = |cause: String| {
             let help = "help: repeat the first command with --resume, or start afresh with --overwrite in its place";
             format!("cannot resume from {}: {cause}\n{help}", path.display())
@@ -97,7 +102,7 @@ impl Trainer<'_> {
     }
 
     fn restore(&mut self, saved: &Reader, progress: Progress) -> singlet::Result<()> {
-        saved.restore(self.model, &mut *self.optimizer)?;
+        saved.restore(self.model, &mut self.optimizer)?;
         let history = saved.tensors(HISTORY, &Device::cpu())?;
         let numbers = |name: &str| history.get(name).map_or(Ok(Vec::new()), Tensor::to_vec::<f64>);
         if let Some(best) = &mut self.best {

@@ -1,4 +1,4 @@
-//! What must be the same for a run to go on from a checkpoint.
+//! What must be the same for a run to go on from a checkpoint, and on all the ranks of one run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use crate::architecture::Encoded;
 use crate::data::Example;
 use crate::error::Result;
 use crate::files::Destination;
-use crate::model::Preprocessing;
+use crate::model::{Model, Preprocessing};
 
 /// These follow from the other facts and from Singlet's own code, so they are named only when nothing else differs.
 const TOKENS: &str = "tokenised data";
@@ -23,13 +23,12 @@ const TOKENS: &str = "tokenised data";
 pub(super) struct Identity(BTreeMap<String, String>);
 
 impl Identity {
-    pub fn of(trainer: &Trainer, training: &[Example], destination: &Destination) -> Result<Self> {
+    pub fn of(trainer: &Trainer, training: &[Example]) -> Self {
         let (mut this, model) = (Self::default(), trainer.model);
         let state = model.state();
         let shapes = checksum(state.iter().map(|(name, tensor)| format!("{name}{:?}", tensor.shape())));
         let weights: usize = state.values().map(|tensor| tensor.len()).sum();
         this.note("model", Some(format!("{} with {weights} weights (checksum {shapes})", model.task())));
-        this.note("model's files", model.checksum_of_files(destination)?.map(|sum| format!("checksum {sum:08x}")));
         this.note("precision", Some(model.precision()));
         let Preprocessing { prefix, max_length, max_target_length } = model.preprocessing();
         this.note("prefix", (!prefix.is_empty()).then(|| format!("`{prefix}`")));
@@ -42,19 +41,25 @@ impl Identity {
         let bytes = ids.map(|ids| ids.iter().flat_map(|id| id.to_le_bytes()).collect::<Vec<u8>>());
         this.note(TOKENS, Some(format!("checksum {}", checksum(bytes))));
         this.note_recipe(&trainer.recipe);
-        Ok(this)
+        this
     }
 
-    /// A line for each fact on which this run and the `saved` one differ.
-    pub fn differences(&self, saved: &Self) -> Vec<String> {
-        let mut names: BTreeSet<&str> = self.0.keys().chain(saved.0.keys()).map(String::as_str).collect();
-        names.retain(|&name| self.0.get(name) != saved.0.get(name));
+    /// The same with the files that the model came from, unless saving in `destination` replaces them.
+    pub fn with_files(mut self, model: &Model, destination: &Destination) -> Result<Self> {
+        self.note("model's files", model.checksum_of_files(destination)?.map(|sum| format!("checksum {sum:08x}")));
+        Ok(self)
+    }
+
+    /// A line for each fact on which two runs differ. The `places` say where each of them is.
+    pub fn differences(&self, other: &Self, places: [&str; 2]) -> Vec<String> {
+        let mut names: BTreeSet<&str> = self.0.keys().chain(other.0.keys()).map(String::as_str).collect();
+        names.retain(|&name| self.0.get(name) != other.0.get(name));
         if names.len() > 1 {
             names.remove(TOKENS);
         }
         let line = |name: &str| {
-            let [was, is] = [saved, self].map(|identity| identity.0.get(name).map_or("none", String::as_str));
-            format!("the {name}: {was} in the checkpoint, {is} now")
+            let [ours, theirs] = [self, other].map(|identity| identity.0.get(name).map_or("none", String::as_str));
+            format!("the {name}: {ours} {}, {theirs} {}", places[0], places[1])
         };
         names.into_iter().map(line).collect()
     }

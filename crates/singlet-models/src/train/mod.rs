@@ -4,6 +4,7 @@ mod best;
 mod checkpoint;
 mod identity;
 mod order;
+mod ranks;
 mod recipe;
 mod run;
 #[cfg(test)]
@@ -13,8 +14,9 @@ use std::fmt;
 use std::time::Instant;
 
 use serde::Serialize;
+use singlet::distributed::{DataParallel, World};
 use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
-use singlet::{Device, Gradients, Precision, Tensor, Variable};
+use singlet::{DType, Device, Gradients, Precision, Tensor, Variable};
 
 use self::best::Best;
 pub use self::recipe::{Metric, OptimizerKind, Recipe, Span};
@@ -44,6 +46,9 @@ pub struct Step {
     pub learning_rate: f64,
     /// How long it took, without its evaluation.
     pub seconds: f64,
+    /// With several ranks, the part of that time in which this one waited for the network or for the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub communication_seconds: Option<f64>,
     /// The evaluation after the update, if one was due.
     #[serde(flatten)]
     pub evaluation: Option<Evaluation>,
@@ -82,7 +87,8 @@ pub struct Trainer<'a> {
     device: Device,
     recipe: Recipe,
     parameters: Vec<(String, Variable)>,
-    optimizer: Box<dyn Optimizer>,
+    world: World,
+    optimizer: DataParallel,
     /// Only in f16.
     scaler: Option<LossScaler>,
     training: Vec<Encoded>,
@@ -101,6 +107,16 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     /// Checks the recipe and tokenises the examples. Without `held_out` examples nothing is evaluated.
     pub fn new(
+        model: &'a Model,
+        training: &[Example],
+        held_out: Option<&'a [Example]>,
+        recipe: Recipe,
+    ) -> Result<Self> {
+        Self::in_world(World::default(), model, training, held_out, recipe)
+    }
+
+    fn in_world(
+        world: World,
         model: &'a Model,
         training: &[Example],
         held_out: Option<&'a [Example]>,
@@ -128,7 +144,8 @@ impl<'a> Trainer<'a> {
         Ok(Self {
             model,
             device: parameters[0].1.value().device().clone(),
-            optimizer: optimizer(&recipe, parameters.iter().map(|(_, variable)| variable.clone()).collect()),
+            optimizer: optimizer(&recipe, parameters.iter().map(|(_, variable)| variable.clone()).collect(), &world)?,
+            world,
             scaler: (model.precision() == Precision::F16).then(LossScaler::new),
             order: ((0..training.len()).collect(), None),
             training,
@@ -159,11 +176,12 @@ impl<'a> Trainer<'a> {
         if self.is_over() {
             return Ok(None);
         }
-        let (done, start) = (self.summary.steps, Instant::now());
+        let (done, start, waited) = (self.summary.steps, Instant::now(), self.world.waited());
         let learning_rate =
             self.recipe.learning_rate * self.recipe.schedule.factor(done, self.recipe.warmup, self.total_steps());
         let (loss, grad_norm) = self.update(learning_rate)?;
         let seconds = start.elapsed().as_secs_f64();
+        let communication_seconds = (self.world.size() > 1).then(|| (self.world.waited() - waited).as_secs_f64());
         let number = done + 1;
         self.summary.steps = number;
         self.summary.losses.push(loss);
@@ -178,7 +196,8 @@ impl<'a> Trainer<'a> {
             let out_of_patience = self.recipe.patience.is_some_and(|patience| best.evaluations_since >= patience);
             self.summary.stopped_early = out_of_patience && number < self.total_steps();
         }
-        Ok(Some(Step { number, loss, grad_norm, learning_rate, seconds, evaluation: self.summary.evaluation, is_best }))
+        let evaluation = self.summary.evaluation;
+        Ok(Some(Step { number, loss, grad_norm, learning_rate, seconds, communication_seconds, evaluation, is_best }))
     }
 
     /// Ends the run. Under [`Recipe::keep_best`] it puts the best weights back into the model.
@@ -220,7 +239,8 @@ impl<'a> Trainer<'a> {
         let stopped =
             |cause| Error::NonFinite(format!("training stopped at step {}, which is not finite: {cause}", done + 1));
         loop {
-            let (loss, mut gradients) = self.recorded.take().map_or_else(|| self.record(done), Ok)?;
+            let (loss, gradients) = self.recorded.take().map_or_else(|| self.record(done), Ok)?;
+            let (loss, mut gradients) = self.optimizer.average(&loss, gradients)?;
             let missing = gradients.missing(&self.parameters);
             self.summary.parameters_without_gradient.retain(|name| missing.contains(&name.as_str()));
             let vitals = gradients.require_finite(&loss)?;
@@ -263,14 +283,18 @@ impl<'a> Trainer<'a> {
             self.order = (order::shuffled(self.training.len(), self.recipe.seed, epoch), Some(epoch));
         }
         let indices = self.order.0.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
-        singlet::manual_seed(order::derive(self.recipe.seed, done as u64));
+        singlet::manual_seed(order::seed_of_step(self.recipe.seed, done, self.world.rank()));
         self.differentiate(&indices.map(|&index| &self.training[index]).collect::<Vec<_>>())
     }
 
-    /// The mean loss over `rows` and its gradients, worked out a batch at a time.
+    /// This rank's loss and gradients, worked out a batch at a time. Their mean over the ranks is that of all `rows`.
     fn differentiate(&self, rows: &[&Encoded]) -> Result<(Tensor, Gradients)> {
         let pass = |batch: &[&Encoded]| -> Result<(Tensor, Gradients)> {
-            let share = target_count(batch) as f64 / target_count(rows) as f64;
+            let batch = ranks::share(batch, &self.world);
+            if batch.is_empty() {
+                return Ok((Tensor::zeros(&[], DType::F32, &self.device)?, Gradients::default()));
+            }
+            let share = (self.world.size() * target_count(batch)) as f64 / target_count(rows) as f64;
             let loss = self.model.loss(batch, self.recipe.dropout)?.mul(share)?;
             let gradients = self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))?;
             Ok((loss, gradients))
@@ -292,10 +316,10 @@ impl<'a> Trainer<'a> {
     fn evaluate(&self) -> Result<Option<Evaluation>> {
         let batch_size = self.recipe.batch_size.saturating_mul(EVALUATION_BATCH_FACTOR);
         let decoding = Decoding { batch_size, ..Decoding::default() };
-        self.held_out
-            .as_ref()
-            .map(|(examples, encoded)| self.model.evaluate_encoded(examples, encoded, &decoding))
-            .transpose()
+        let Some((examples, encoded)) = &self.held_out else { return Ok(None) };
+        let own =
+            self.model.tally(ranks::share(examples, &self.world), ranks::share(encoded, &self.world), &decoding)?;
+        Ok(Some(Evaluation::of(&self.world.all_gather(own)?)))
     }
 }
 
@@ -305,11 +329,11 @@ impl fmt::Debug for Trainer<'_> {
     }
 }
 
-fn optimizer(recipe: &Recipe, parameters: Vec<Variable>) -> Box<dyn Optimizer> {
+fn optimizer(recipe: &Recipe, parameters: Vec<Variable>, world: &World) -> singlet::Result<DataParallel> {
     let decay = recipe.decay();
     match recipe.optimizer {
-        OptimizerKind::AdamW => Box::new(AdamW::new(parameters).weight_decay(decay)),
-        OptimizerKind::Adam => Box::new(Adam::new(parameters).weight_decay(decay)),
-        OptimizerKind::Sgd => Box::new(Sgd::new(parameters).weight_decay(decay)),
+        OptimizerKind::AdamW => DataParallel::new(AdamW::new(parameters).weight_decay(decay), world),
+        OptimizerKind::Adam => DataParallel::new(Adam::new(parameters).weight_decay(decay), world),
+        OptimizerKind::Sgd => DataParallel::new(Sgd::new(parameters).weight_decay(decay), world),
     }
 }

@@ -4,10 +4,12 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use singlet::distributed::World;
+
 use super::identity::Identity;
-use super::{Recipe, Step, Summary, Trainer};
+use super::{Recipe, Step, Summary, Trainer, ranks};
 use crate::data::Example;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::files::Destination;
 use crate::model::Model;
 
@@ -56,6 +58,9 @@ pub struct Run<'a> {
     pub save_every: Option<NonZeroUsize>,
     /// Once this is true, the run ends its step, saves and returns. A signal handler can set it.
     pub stop: Option<&'a AtomicBool>,
+    /// The processes that share each batch. All make the same run, and rank 0 alone writes its files. A lost device
+    /// then ends the run.
+    pub world: Option<&'a World>,
 }
 
 /// What a [`Run`] tells its caller.
@@ -99,7 +104,7 @@ struct Keeper<'a> {
 impl<'a> Run<'a> {
     /// A run that evaluates nothing and saves nothing.
     pub fn new(training: &'a [Example]) -> Self {
-        Self { training, held_out: None, destination: None, save_every: None, stop: None }
+        Self { training, held_out: None, destination: None, save_every: None, stop: None, world: None }
     }
 
     /// Trains the model that `prepare` makes, saves it, and gives it back.
@@ -111,7 +116,7 @@ impl<'a> Run<'a> {
         mut prepare: impl FnMut() -> Result<(Recipe, Model), E>,
         mut observe: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(Model, Summary), E> {
-        let _claim = self.destination.map(Destination::claim).transpose()?;
+        let _claim = self.own_destination().map(Destination::claim).transpose()?;
         let mut keeper = self.destination.map(Keeper::new);
         // For each device that was lost, the step of the checkpoint at the time.
         let mut setbacks = Vec::new();
@@ -119,7 +124,9 @@ impl<'a> Run<'a> {
             let (recipe, model) = patiently(&mut prepare, if setbacks.is_empty() { &[] } else { &REOPENING_PAUSES })?;
             match self.train_on_one_device(&model, recipe, keeper.as_mut(), &mut observe) {
                 Ok(summary) => return Ok((model, Summary { lost_devices: setbacks.len(), ..summary })),
-                Err(Failure::Ours(Error::Compute(singlet::Error::DeviceLost { device, reason }))) => {
+                Err(Failure::Ours(Error::Compute(singlet::Error::DeviceLost { device, reason })))
+                    if self.is_alone() =>
+                {
                     let step = keeper.as_ref().and_then(|keeper| keeper.saved_step);
                     setbacks.push(step);
                     if setbacks.iter().filter(|&&earlier| earlier == step).count() == MAX_LOSSES_IN_A_ROW {
@@ -144,16 +151,23 @@ impl<'a> Run<'a> {
         mut keeper: Option<&mut Keeper>,
         observe: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, Failure<E>> {
-        let mut trainer = Trainer::new(model, self.training, self.held_out, recipe)?;
-        trainer.looks_ahead = true;
+        let world = self.world.cloned().unwrap_or_default();
+        let mut trainer = Trainer::in_world(world.clone(), model, self.training, self.held_out, recipe)?;
+        trainer.looks_ahead = self.is_alone();
         if let Some(keeper) = &mut keeper {
             keeper.start(&mut trainer, self.training)?;
+        }
+        if !self.is_alone() {
+            ranks::require_agreement(&trainer, Identity::of(&trainer, self.training))?;
+            // One that does not save would not take part in the others' checkpoints.
+            let saves = world.all_gather(keeper.is_some()).map_err(Error::from)?;
+            require(saves.iter().all(|&one| one == saves[0]), "--out must be given to every rank, or to none")?;
         }
         let (total_steps, parameters, rows) = (trainer.total_steps(), model.parameter_count(), self.training.len());
         tracing::info!("training {parameters} parameters on {rows} examples for {total_steps} steps");
         observe(Event::Started { total_steps, steps_done: trainer.summary.steps }).map_err(Failure::Callers)?;
 
-        while !self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed))
+        while !ranks::anywhere(self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed)), &world)?
             && let Some(step) = trainer.step()?
         {
             let observed = observe(Event::Stepped(&step));
@@ -163,11 +177,11 @@ impl<'a> Run<'a> {
                     None => keeper.last_attempt.elapsed() >= SAVE_INTERVAL,
                 };
                 // A model with no checkpoint beside it would look like another run's, and stand in the way of resuming.
-                if is_due || observed.is_err() || (step.is_best && !keeper.has_checkpoint) {
+                if ranks::anywhere(is_due || observed.is_err() || (step.is_best && !keeper.has_checkpoint), &world)? {
                     tolerate_failed_save(keeper.save(&mut trainer))?;
                 }
-                if step.is_best {
-                    tolerate_failed_save(model.save(keeper.destination))?;
+                if let Some(destination) = self.own_destination().filter(|_| step.is_best) {
+                    tolerate_failed_save(model.save(destination))?;
                 }
             }
             observed.map_err(Failure::Callers)?;
@@ -180,8 +194,17 @@ impl<'a> Run<'a> {
             if interrupted { saved } else { tolerate_failed_save(saved) }?;
         }
         let summary = trainer.finish()?;
-        self.destination.map(|destination| model.save(destination)).transpose()?;
+        self.own_destination().map(|destination| model.save(destination)).transpose()?;
         Ok(Summary { interrupted, ..summary })
+    }
+
+    fn is_alone(&self) -> bool {
+        self.world.is_none_or(|world| world.size() == 1)
+    }
+
+    /// The destination, on the rank that writes to it.
+    fn own_destination(&self) -> Option<&Destination> {
+        self.destination.filter(|_| self.world.is_none_or(|world| world.rank() == 0))
     }
 }
 
@@ -197,7 +220,7 @@ impl<'a> Keeper<'a> {
     fn start(&mut self, trainer: &mut Trainer, training: &[Example]) -> Result<()> {
         let identity = match &self.identity {
             Some(identity) => identity,
-            None => self.identity.insert(Identity::of(trainer, training, self.destination)?),
+            None => self.identity.insert(Identity::of(trainer, training).with_files(trainer.model, self.destination)?),
         };
         if self.has_checkpoint {
             trainer.resume(&self.destination.checkpoint(), identity)?;
@@ -208,7 +231,8 @@ impl<'a> Keeper<'a> {
 
     fn save(&mut self, trainer: &mut Trainer) -> Result<()> {
         let step = Some(trainer.summary.steps);
-        if self.saved_step != step {
+        // Only the rank that writes knows whether the last attempt succeeded.
+        if ranks::anywhere(self.saved_step != step, &trainer.world)? {
             let identity = self.identity.as_ref().expect("the keeper has been started");
             let saved = trainer.save_checkpoint(&self.destination.checkpoint(), identity);
             self.last_attempt = Instant::now();

@@ -4,11 +4,12 @@ mod flags;
 mod progress;
 mod signals;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
+use singlet::distributed::World;
 use singlet::{Device, DeviceOptions, Report};
 use singlet_models::data::{self, Example};
 use singlet_models::{Destination, Event, Model, Run, Summary, Task};
@@ -20,21 +21,51 @@ use self::signals::Signals;
 use crate::terminal::{self, BadInput, Interrupted, print, print_field};
 use crate::{curve, options};
 
-pub fn run(flags: Flags, device_options: DeviceOptions) -> Result<()> {
-    let start = Instant::now();
+pub fn run(flags: Flags, device_options: DeviceOptions, profile: Option<PathBuf>) -> Result<()> {
+    let (start, signals) = (Instant::now(), Signals::default());
+    let (summary, printed) = World::run(|world| -> Result<_> {
+        if world.size() > 1 {
+            terminal::speak_as(world.rank());
+        }
+        let own_profile = profile.filter(|_| world.rank() > 0).map(|file| trace_of_rank(&file, world.rank()));
+        let device_options = own_profile.into_iter().fold(device_options, DeviceOptions::profile);
+        let (model, summary, report) = train(&flags, &device_options, world, &signals)?;
+        let seconds = start.elapsed().as_secs_f64();
+        let printed = match (world.rank(), flags.output.json) {
+            (0, true) => print_json(&summary, &model, world, seconds, &report),
+            (0, false) => print_summary(&summary, seconds, &report),
+            _ => Ok(()),
+        };
+        Ok((summary, printed))
+    })?;
+    // Ctrl-C also ends whatever reads the output, and the status should still say that the run is unfinished.
+    ensure!(!summary.interrupted, Interrupted { step: summary.steps, status: signals.status() });
+    printed
+}
+
+/// `trace.json` becomes `trace.1.json`.
+fn trace_of_rank(file: &Path, rank: usize) -> PathBuf {
+    file.with_extension(rank.to_string()).with_added_extension(file.extension().unwrap_or_default())
+}
+
+fn train(
+    flags: &Flags,
+    device_options: &DeviceOptions,
+    world: &World,
+    signals: &Signals,
+) -> Result<(Model, Summary, Report)> {
     let (training, held_out) = examples(&flags.data)?;
-    refuse_log_over_data(&flags)?;
+    refuse_log_over_data(flags)?;
     let destination = destination(&flags.output)?;
-    let signals = Signals::default();
     let mut run = Run::new(&training);
     (run.held_out, run.destination) = (held_out.as_deref(), destination.as_ref());
-    (run.save_every, run.stop) = (flags.output.save_every, Some(&*signals.stop));
+    (run.save_every, run.stop, run.world) = (flags.output.save_every, Some(&*signals.stop), Some(world));
 
     let (mut device, mut progress) = (None, None);
     let prepare = || {
         // A lost device gives its memory back before the next is opened.
         device = None;
-        let model = model(&flags, &training, device.insert(options::open(device_options.clone())?))?;
+        let model = model(flags, &training, device.insert(options::open(device_options.clone())?))?;
         Ok((flags.recipe.apply(model.recipe()), model))
     };
     let observe = |event: Event| match event {
@@ -42,7 +73,9 @@ pub fn run(flags: Flags, device_options: DeviceOptions) -> Result<()> {
             if destination.is_some() {
                 signals.listen()?;
             }
-            progress = Some(Progress::new(steps_done, total_steps, flags.output.log.as_deref())?);
+            if world.rank() == 0 {
+                progress = Some(Progress::new(steps_done, total_steps, flags.output.log.as_deref())?);
+            }
             Ok(())
         }
         Event::Stepped(step) => progress.as_mut().map_or(Ok(()), |progress| progress.record(step)),
@@ -52,18 +85,10 @@ pub fn run(flags: Flags, device_options: DeviceOptions) -> Result<()> {
     if let Some(destination) = &destination {
         terminal::note(format_args!("saved the model in {}", destination.path().display()));
     }
-
-    let (report, seconds) = (device.expect("the model was prepared on it").report(), start.elapsed().as_secs_f64());
-    let printed = match flags.output.json {
-        true => print_json(&summary, &model, seconds, &report),
-        false => print_summary(&summary, seconds, &report),
-    };
-    // Ctrl-C also ends whatever reads the output, and the status should still say that the run is unfinished.
-    ensure!(!summary.interrupted, Interrupted { step: summary.steps, status: signals.status() });
-    printed
+    Ok((model, summary, device.expect("the model was prepared on it").report()))
 }
 
-fn print_json(summary: &Summary, model: &Model, seconds: f64, report: &Report) -> Result<()> {
+fn print_json(summary: &Summary, model: &Model, world: &World, seconds: f64, report: &Report) -> Result<()> {
     terminal::print_json(&json!({
         "steps": summary.steps,
         "loss": summary.losses.last(),
@@ -78,6 +103,7 @@ fn print_json(summary: &Summary, model: &Model, seconds: f64, report: &Report) -
         "parameters": model.parameter_count(),
         "parameters_without_gradient": summary.parameters_without_gradient,
         "skipped_steps": summary.skipped_steps,
+        "ranks": world.size(),
         "seconds": seconds,
         "report": report,
     }))

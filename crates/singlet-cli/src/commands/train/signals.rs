@@ -44,8 +44,12 @@ impl Signals {
         Ok(())
     }
 
-    /// The exit status that shells give a process which the signal has ended.
+    /// The exit status that shells give a process which the signal has ended. If it was another rank that got one, this
+    /// ends as by SIGTERM.
     pub fn status(&self) -> u8 {
-        128 + self.number.load(Ordering::SeqCst) as u8
+        match self.number.load(Ordering::SeqCst) {
+            0 => 128 + SIGTERM as u8,
+            number => 128 + number as u8,
+        }
     }
 }
