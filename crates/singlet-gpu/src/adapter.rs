@@ -13,7 +13,8 @@ use crate::{AdapterLimits, Features};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Adapter {
-    /// Its place in the list of adapters, which is sorted with the best first.
+    /// Its place in the list of adapters, which is sorted with the best first. On an application's own
+    /// device it is 0.
     pub index: usize,
     /// The name that its driver gives.
     pub name: String,
@@ -91,12 +92,25 @@ pub(crate) static FOUND: LazyLock<Vec<(Adapter, wgpu::Adapter)>> = LazyLock::new
         let info = adapter.get_info();
         (kind_of(&info), info.backend == wgpu::Backend::Gl)
     });
-    found.into_iter().enumerate().map(|(index, adapter)| (describe(index, &adapter), adapter)).collect()
+    found
+        .into_iter()
+        .enumerate()
+        .map(|(index, adapter)| {
+            let core = adapter.as_core().expect("wgpu is built with native backends only");
+            (describe(index, &core, adapter.features(), &adapter.limits()), adapter)
+        })
+        .collect()
 });
 
-fn describe(index: usize, adapter: &wgpu::Adapter) -> Adapter {
+/// The adapter, as far as these features and limits let it be used.
+pub(crate) fn describe(
+    index: usize,
+    adapter: &wgpu::wgc::instance::Adapter,
+    features: wgpu::Features,
+    limits: &wgpu::Limits,
+) -> Adapter {
     let info = adapter.get_info();
-    let (features, limits) = (Features::of(adapter.features()), AdapterLimits::of(&adapter.limits()));
+    let (features, limits) = (Features::of(features), AdapterLimits::of(limits));
     let Capabilities { is_software, matrix_sizes, has_slow_matrices, .. } = Capabilities::of(adapter, features, limits);
     Adapter {
         index,

@@ -21,7 +21,7 @@ use crate::recorder::{ALIGNMENT, Delivery, Recorder};
 use crate::registry::{Choice, Registry};
 use crate::trials::Verdicts;
 use crate::tuning::Tuner;
-use crate::{Adapter, Feature, LimitSet};
+use crate::{Adapter, Feature, LimitSet, custom};
 
 /// More bindings than this make shaders larger, and fusion no better.
 const MAX_BINDINGS: usize = 16;
@@ -33,6 +33,8 @@ const MAX_SCATTER_ENTRIES: usize = 1 << 14;
 pub struct Request {
     /// Its index among [`adapters`](crate::adapters).
     pub adapter: usize,
+    /// An application's device, to work on instead.
+    pub borrowed: Option<(wgpu::Device, wgpu::Queue)>,
     /// Features to open it without.
     pub disabled: Vec<Feature>,
     /// The limits to open it with.
@@ -106,7 +108,7 @@ impl Gpu {
         // A software adapter takes seconds to compile each rival, and the table's order was measured on such adapters.
         let tunes = request.autotune.unwrap_or(!context.capabilities().is_software);
         let open = Open {
-            recorder: Mutex::new(Recorder::new(&context)),
+            recorder: Mutex::new(context.guarded(|| Ok(Recorder::new(&context)))?),
             gate: Gate::new(request.emit_shaders.clone(), PipelineCache::open(&context, &disk))?,
             registry: Registry::new(context.capabilities(), &request.without, &request.only)?,
             verdicts: Verdicts::new(),
@@ -152,6 +154,9 @@ impl Gpu {
 
     fn dispatch(&self, kernel: &Prepared, arguments: &Arguments<'_>, stopwatch: Option<Stopwatch>) -> Result<()> {
         let memories: SmallVec<[_; 8]> = arguments.buffers.iter().map(|buffer| memory(buffer)).collect();
+        if let Some(custom) = kernel.downcast_ref::<custom::Launch>() {
+            return self.record(|recorder, context| custom.run(recorder, context, &memories, stopwatch));
+        }
         let launch = Launch { memories: &memories, offsets: arguments.offsets, scalars: arguments.scalars };
         self.record(|recorder, context| compiled(kernel).launch(recorder, context, &launch, stopwatch))
     }
@@ -160,12 +165,12 @@ impl Gpu {
         self.0.0.as_ref().expect("the device is open until it is dropped")
     }
 
-    fn record<T>(&self, record: impl FnOnce(&mut Recorder, &Context) -> Result<T>) -> Result<T> {
+    pub(crate) fn record<T>(&self, record: impl FnOnce(&mut Recorder, &Context) -> Result<T>) -> Result<T> {
         let open = self.open_parts();
         let _entered = open.context.enter();
         let mut recorder = open.recorder.lock();
         open.context.check()?;
-        record(&mut recorder, &open.context)
+        open.context.guarded(|| record(&mut recorder, &open.context))
     }
 }
 
@@ -193,7 +198,7 @@ fn compiled(kernel: &Prepared) -> &Compiled {
     kernel.downcast_ref().expect("the executor gives a backend its own kernels")
 }
 
-fn memory(buffer: &Buffer) -> &Memory {
+pub fn memory(buffer: &Buffer) -> &Memory {
     buffer.downcast_ref().expect("the executor gives a backend its own buffers")
 }
 
@@ -226,7 +231,7 @@ impl Backend for Gpu {
     }
 
     fn variant(&self, kernel: &Prepared) -> &'static str {
-        compiled(kernel).variant
+        kernel.downcast_ref::<custom::Launch>().map_or_else(|| compiled(kernel).variant, |custom| custom.name)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Buffer>> {

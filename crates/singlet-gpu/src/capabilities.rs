@@ -30,7 +30,7 @@ const INTEL: u32 = 0x8086;
 
 impl Capabilities {
     /// Those of a device that was opened on `adapter` with these features and limits.
-    pub fn of(adapter: &wgpu::Adapter, features: Features, limits: AdapterLimits) -> Self {
+    pub fn of(adapter: &wgpu::wgc::instance::Adapter, features: Features, limits: AdapterLimits) -> Self {
         use wgpu::CooperativeScalarType::{F16, F32};
         let (info, shapes) = (adapter.get_info(), adapter.cooperative_matrix_properties());
         let multiplies = |size: u32| {

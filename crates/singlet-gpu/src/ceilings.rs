@@ -8,7 +8,7 @@ use singlet_ir::{Error, Result};
 
 use crate::Request;
 use crate::context::{Context, DRIVER};
-use crate::gate::{Gate, Pipeline, Source};
+use crate::gate::{Author, Gate, Pipeline, Source};
 use crate::shader::instantiate;
 
 const THREADS: usize = 64;
@@ -80,7 +80,7 @@ impl<'a> Loop<'a> {
             writable: &[false, true],
             may_use_f64: false,
             requires: &[],
-            is_patched: false,
+            author: Author::Singlet,
         };
         let pipeline = Gate::new(None, None)?
             .compile(context, &source, &Default::default())?

@@ -20,7 +20,7 @@ pub struct Compiled {
     pub variant: &'static str,
     pub pipeline: Arc<Pipeline>,
     uniforms: Form,
-    grid: [u32; 2],
+    grid: [u32; 3],
     effort: usize,
     /// For each binding: the size of an element, and whether it is written.
     bindings: Vec<(usize, bool)>,
@@ -48,7 +48,7 @@ impl Compiled {
             variant,
             pipeline,
             uniforms: shader.uniforms.into_form(),
-            grid: shader.grid,
+            grid: [shader.grid[0], shader.grid[1], 1],
             effort: kernel.effort(),
             bindings: kernel.bindings.iter().map(|binding| (binding.dtype.bytes(), binding.writable)).collect(),
             reaches: (0..kernel.operands.len()).map(reach).collect(),

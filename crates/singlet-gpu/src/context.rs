@@ -7,10 +7,11 @@ use std::time::Instant;
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use singlet_ir::{Error, Result};
 use singlet_plan::Counters;
+use wgpu::wgc::resource::ParentDevice;
 
-use crate::adapter::FOUND;
+use crate::adapter::{FOUND, describe};
 use crate::capabilities::Capabilities;
-use crate::{Adapter, AdapterLimits, Feature, Features, Request};
+use crate::{Adapter, Feature, Request};
 
 /// Held while a device is made or dropped, since doing that from several threads has crashed drivers. On GL it is held
 /// for every call: all devices share one context there, and wgpu panics if it has to wait six seconds for it.
@@ -18,6 +19,9 @@ pub static DRIVER: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Multiply-adds in one submission: a third of a second on a weak integrated GPU, well inside any watchdog.
 const MAX_EFFORT: usize = 1 << 34;
+
+/// The fewest storage buffers that every kernel can be made to fit.
+const MIN_BINDINGS: u32 = 4;
 
 /// Asked for wherever the adapter has them. No shader depends on them.
 const CONVENIENCES: wgpu::Features = wgpu::Features::TIMESTAMP_QUERY.union(wgpu::Features::PIPELINE_CACHE);
@@ -33,6 +37,8 @@ pub struct Context {
     core: (Arc<wgpu::wgc::device::Device>, Arc<wgpu::wgc::device::queue::Queue>),
     capabilities: Capabilities,
     is_gl: bool,
+    /// The device is an application's, and so are its callbacks.
+    is_borrowed: bool,
     faults: Arc<Faults>,
     buffers: AtomicU64,
     waits: AtomicU64,
@@ -46,9 +52,39 @@ struct Faults {
     error: OnceLock<String>,
 }
 
+impl Faults {
+    fn note(&self, error: &wgpu::Error) {
+        match error {
+            // Tensors are allocated under `attempt`. This is the driver's own memory, and a command has been dropped.
+            wgpu::Error::OutOfMemory { .. } => _ = self.loss.set("its driver ran out of memory".into()),
+            error => _ = self.error.set(error.to_string()),
+        }
+    }
+}
+
+impl Request {
+    fn features_among(&self, offered: wgpu::Features) -> wgpu::Features {
+        let wanted = Feature::ALL.iter().filter(|feature| !self.disabled.contains(feature));
+        offered & wanted.fold(CONVENIENCES, |flags, feature| flags | feature.flag())
+    }
+
+    fn limits_within(&self, offered: wgpu::Limits) -> wgpu::Limits {
+        let mut limits = self.limits.within(offered);
+        limits.max_buffer_size = limits.max_buffer_size.min(self.buffer_bytes.unwrap_or(u64::MAX));
+        let binding_bytes = limits.max_buffer_size.min(self.binding_bytes.unwrap_or(u64::MAX));
+        limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(binding_bytes);
+        let workgroups = self.workgroups_per_axis.unwrap_or(u32::MAX);
+        limits.max_compute_workgroups_per_dimension = limits.max_compute_workgroups_per_dimension.min(workgroups);
+        limits
+    }
+}
+
 impl Context {
     pub fn open(request: &Request) -> Result<Self> {
         let _driver = DRIVER.lock();
+        if let Some((device, queue)) = &request.borrowed {
+            return Self::around(device.clone(), queue.clone(), request, Arc::default());
+        }
         let Some((description, adapter)) = FOUND.get(request.adapter) else {
             let reason = match FOUND.len() {
                 0 => "a GPU was asked for, but wgpu found no adapter".into(),
@@ -56,19 +92,10 @@ impl Context {
             };
             return Err(Error::NoDevice { reason });
         };
-        let wanted = Feature::ALL.iter().filter(|feature| !request.disabled.contains(feature));
-        let wanted = wanted.fold(CONVENIENCES, |flags, feature| flags | feature.flag());
-        let mut limits = request.limits.within(adapter.limits());
-        limits.max_buffer_size = limits.max_buffer_size.min(request.buffer_bytes.unwrap_or(u64::MAX));
-        let binding_bytes = limits.max_buffer_size.min(request.binding_bytes.unwrap_or(u64::MAX));
-        limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(binding_bytes);
-        let workgroups = request.workgroups_per_axis.unwrap_or(u32::MAX);
-        limits.max_compute_workgroups_per_dimension = limits.max_compute_workgroups_per_dimension.min(workgroups);
-
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("singlet"),
-            required_features: adapter.features() & wanted,
-            required_limits: limits,
+            required_features: request.features_among(adapter.features()),
+            required_limits: request.limits_within(adapter.limits()),
             // SAFETY: this admits only cooperative matrices, which no shader can use unless the gate allows it.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
@@ -79,24 +106,33 @@ impl Context {
 
         let faults = Arc::new(Faults::default());
         let (on_error, on_loss) = (faults.clone(), faults.clone());
-        device.on_uncaptured_error(Arc::new(move |error| match error {
-            // Tensors are allocated under `attempt`. This is the driver's own memory, and a command has been dropped.
-            wgpu::Error::OutOfMemory { .. } => _ = on_error.loss.set("its driver ran out of memory".into()),
-            error => _ = on_error.error.set(error.to_string()),
-        }));
+        device.on_uncaptured_error(Arc::new(move |error| on_error.note(&error)));
         device.set_device_lost_callback(move |reason, message| {
             let is_destroyed = reason == wgpu::DeviceLostReason::Destroyed;
             _ = on_loss.loss.set(if is_destroyed { "it was destroyed".into() } else { message });
         });
 
+        Self::around(device, queue, request, faults)
+    }
+
+    fn around(device: wgpu::Device, queue: wgpu::Queue, request: &Request, faults: Arc<Faults>) -> Result<Self> {
         let core = device.as_core().zip(queue.as_core()).expect("wgpu is built with native backends only");
-        let (features, limits) = (Features::of(device.features()), AdapterLimits::of(&device.limits()));
+        let (features, limits) = (request.features_among(device.features()), request.limits_within(device.limits()));
+        let adapter = describe(request.adapter, core.0.adapter(), features, &limits);
+        if !Arc::ptr_eq(core.1.device(), &core.0) {
+            return Err(Error::NoDevice { reason: format!("the queue does not belong to \"{}\"", adapter.name) });
+        }
+        if adapter.limits.bindings < MIN_BINDINGS || adapter.limits.workgroup_invocations == 0 {
+            let reason = format!("\"{}\" has less than wgpu's downlevel limits for compute shaders", adapter.name);
+            return Err(Error::NoDevice { reason });
+        }
         Ok(Self {
+            capabilities: Capabilities::of(core.0.adapter(), adapter.features, adapter.limits),
+            is_gl: device.adapter_info().backend == wgpu::Backend::Gl,
+            is_borrowed: request.borrowed.is_some(),
             device,
             queue,
-            adapter: Adapter { features, limits, ..description.clone() },
-            capabilities: Capabilities::of(adapter, features, limits),
-            is_gl: adapter.get_info().backend == wgpu::Backend::Gl,
+            adapter,
             max_effort: request.max_effort.unwrap_or(MAX_EFFORT),
             core,
             faults,
@@ -159,6 +195,17 @@ impl Context {
         let submission = self.core.1.submit(encoder.finish().as_core().as_slice());
         self.check()?;
         submission.ok_or_else(|| self.lose("it takes no more work"))
+    }
+
+    /// Runs `work`, whose errors become this context's faults. Those on a borrowed device would reach its owner.
+    pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.is_borrowed {
+            return work();
+        }
+        self.attempt(|_| work()).unwrap_or_else(|error| {
+            self.faults.note(&error);
+            Err(self.check().expect_err("a fault was noted"))
+        })
     }
 
     /// Runs `create`, and returns an error that it raises instead of letting it spoil the device.

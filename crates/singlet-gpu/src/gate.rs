@@ -45,7 +45,7 @@ pub fn completed(text: &str, declared: &[Feature]) -> String {
 /// A shader that asks to pass.
 pub struct Source<'a> {
     pub name: &'a str,
-    /// WGSL. The math library is added to it.
+    /// WGSL.
     pub text: &'a str,
     /// For each storage buffer, whether it is written. They follow the uniforms, which have binding 0.
     pub writable: &'a [bool],
@@ -53,8 +53,18 @@ pub struct Source<'a> {
     pub may_use_f64: bool,
     /// The other optional features that its entry declares.
     pub requires: &'a [Feature],
-    /// Some of the text is not Singlet's, so nothing is known of its loops.
-    pub is_patched: bool,
+    pub author: Author,
+}
+
+/// Who wrote a shader, which says what can be assumed of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    /// The directives for its features, and the math library, are added to it.
+    Singlet,
+    /// The same, but a test has changed it, so nothing is known of its loops.
+    Test,
+    /// It is a whole shader, so that errors have its own line numbers. It has no uniforms, and counts its buffers from 0.
+    User,
 }
 
 pub struct Pipeline {
@@ -114,7 +124,14 @@ impl Gate {
     }
 
     pub fn compile(&self, context: &Context, source: &Source<'_>, profiler: &Profiler) -> Result<Outcome> {
-        let known = self.outcomes.lock().get_or_insert_ref(source.text, Arc::default).clone();
+        // Singlet's own text implies the rest of its source, and a user's does not.
+        let key = match source.author {
+            Author::User => {
+                format!("{:?}{}", (source.writable, source.may_use_f64, source.requires), source.text).into()
+            }
+            Author::Singlet | Author::Test => Cow::from(source.text),
+        };
+        let known = self.outcomes.lock().get_or_insert_ref(&*key, Arc::default).clone();
         let mut known = known.lock();
         if let Some(outcome) = &*known {
             return Ok(outcome.clone());
@@ -126,15 +143,21 @@ impl Gate {
     fn admit(&self, context: &Context, source: &Source<'_>) -> Result<Outcome> {
         let declared: Vec<Feature> =
             source.requires.iter().copied().chain(source.may_use_f64.then_some(Feature::F64)).collect();
-        let whole = completed(source.text, &declared);
+        let is_users = source.author == Author::User;
+        let whole = if is_users { source.text.into() } else { completed(source.text, &declared) };
         let allowed: Vec<Feature> =
             declared.into_iter().filter(|&feature| context.adapter.features.has(feature)).collect();
-        let (module, info) = match inspect(&whole, &allowed) {
+        let (mut module, info) = match inspect(&whole, &allowed) {
             Ok(inspected) => inspected,
             Err(reason) => return Ok(Err(reason)),
         };
         if let Some(emitter) = &self.emitter {
             emitter.emit(source.name, &whole, &module, &info)?;
+        }
+
+        if is_users {
+            let bindings = module.global_variables.iter_mut().filter_map(|(_, variable)| variable.binding.as_mut());
+            bindings.for_each(|binding| binding.binding += 1);
         }
 
         let _entered = context.enter();
@@ -174,17 +197,18 @@ pub fn inspect(text: &str, allowed: &[Feature]) -> Result<(naga::Module, ModuleI
 
 fn create(
     device: &wgpu::Device,
-    &Source { name, is_patched, .. }: &Source<'_>,
+    &Source { name, author, .. }: &Source<'_>,
     module: naga::Module,
     layout: &wgpu::PipelineLayout,
     cache: Option<&PipelineCache>,
 ) -> wgpu::ComputePipeline {
     let descriptor =
         wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
+    let is_foreign = author != Author::Singlet;
     // A guard on each loop and division would sit in every inner loop. Buffer accesses stay checked.
     let checks = wgpu::ShaderRuntimeChecks {
-        force_loop_bounding: is_patched,
-        int_div_checks: is_patched,
+        force_loop_bounding: is_foreign,
+        int_div_checks: is_foreign,
         ..wgpu::ShaderRuntimeChecks::checked()
     };
     // SAFETY: every loop in Singlet's shaders counts up to a size that the host supplies, or halves down to 0. They
@@ -194,11 +218,11 @@ fn create(
         label: Some(name),
         layout: Some(layout),
         module: &module,
-        entry_point: Some("main"),
-        // Every kernel writes its workgroup memory before reading it.
+        entry_point: None,
+        // Every kernel of Singlet's writes its workgroup memory before reading it.
         compilation_options: wgpu::PipelineCompilationOptions {
             constants: &[],
-            zero_initialize_workgroup_memory: false,
+            zero_initialize_workgroup_memory: is_foreign,
         },
         cache: cache.map(|cache| &cache.raw),
     })

@@ -10,7 +10,7 @@ use singlet_plan::{Kernel, Prepared, Unsupported};
 use crate::Gpu;
 use crate::backend::Open;
 use crate::compiled::Compiled;
-use crate::gate::Source;
+use crate::gate::{Author, Source};
 use crate::recorder::MAX_UNIFORM_BYTES;
 use crate::registry::has_f64;
 use crate::shader::Shader;
@@ -81,7 +81,7 @@ impl Open {
             writable: &writable,
             may_use_f64: variant.declares_f64 && has_f64(kernel),
             requires: variant.requires(),
-            is_patched: self.patches_of(variant).next().is_some(),
+            author: self.patches_of(variant).next().map_or(Author::Singlet, |_| Author::Test),
         };
         let pipeline = self.gate.compile(&self.context, &source, &self.profiler)?;
         Ok(pipeline.map(|pipeline| Compiled::new(variant.name, kernel, shader, pipeline)))

@@ -28,7 +28,7 @@ pub struct Dispatch<'a> {
     pub pipeline: &'a Pipeline,
     pub bindings: &'a [Bound<'a>],
     pub uniforms: &'a [u8],
-    pub grid: [u32; 2],
+    pub grid: [u32; 3],
     /// See [`Kernel::effort`](singlet_plan::Kernel::effort).
     pub effort: usize,
 }
@@ -126,7 +126,7 @@ impl Recorder {
         });
         pass.set_pipeline(dispatch.pipeline.raw());
         pass.set_bind_group(0, self.bind_groups.get(context, &self.uniform_buffer, dispatch), &[uniforms_at as u32]);
-        pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], 1);
+        pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
         self.pass.take_if(|_| is_timed);
         Ok(())
     }
@@ -145,6 +145,12 @@ impl Recorder {
                 );
             }
         }
+    }
+
+    /// Zeroes the first `bytes`, a multiple of 4.
+    pub fn clear(&mut self, context: &Context, memory: &Memory, bytes: u64) {
+        let encoder = self.encoder(context);
+        memory.pieces(0..bytes).for_each(|piece| encoder.clear_buffer(piece.buffer, piece.offset, Some(piece.bytes)));
     }
 
     /// Fills the start of `memory`. The data goes with the next submission, unless there is a great deal of it.

@@ -22,9 +22,9 @@ const MAX_NAMED_OPS: usize = 6;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct KernelTime {
-    /// Its family, such as `"matmul"`, `"map"` or `"rows"`.
+    /// Its family, such as `"matmul"`, `"map"` or `"rows"`, or `"custom"` for a user's own.
     pub family: &'static str,
-    /// The variant that ran it, or `"cpu"`.
+    /// The variant that ran it, or `"cpu"`, or the name of a user's own.
     pub variant: &'static str,
     /// The first few ops that were fused into it.
     pub ops: Vec<&'static str>,
@@ -62,8 +62,11 @@ struct Tallies {
 /// Names a tally. The one that is kept for as long as a trace is written has 0.
 pub struct Listener<'a>(&'a Profiler, u64);
 
-/// By kernel and variant: the totals, and the first dispatches' seconds.
-type Tally = FxHashMap<(Arc<Kernel>, &'static str), (KernelTime, Vec<f32>)>;
+/// The totals, and the first dispatches' seconds.
+type Tally = FxHashMap<Identity, (KernelTime, Vec<f32>)>;
+
+/// A kernel and its variant, or only the name of a user's own.
+type Identity = (Option<Arc<Kernel>>, &'static str);
 
 impl Profiler {
     /// A profiler that times everything, and writes it to the trace at `path`.
@@ -102,22 +105,22 @@ impl Profiler {
 
     pub(crate) fn add(
         &self,
-        kernel: &Arc<Kernel>,
-        variant: &'static str,
+        identity: Identity,
+        describe: impl Fn() -> KernelTime,
         place: Place,
         start: Instant,
         took: Duration,
     ) {
         for (&id, tally) in &mut self.tallies.lock().by_id {
-            let entry = tally.entry((kernel.clone(), variant));
-            let (time, samples) = entry.or_insert_with(|| (KernelTime::of(kernel, variant), Vec::new()));
+            let entry = tally.entry(identity.clone());
+            let (time, samples) = entry.or_insert_with(|| (describe(), Vec::new()));
             time.dispatches += 1;
             time.seconds += took.as_secs_f64();
             samples.extend((samples.len() < MAX_SAMPLES).then_some(took.as_secs_f32()));
             if let (0, Some(timeline)) = (id, &self.timeline) {
                 let (category, track) =
                     if place == Place::Host { ("fallback", Track::Thread) } else { ("kernel", Track::Device) };
-                let (name, details) = (format!("{variant} {}", time.ops.join(" ")), Some(&*time));
+                let (name, details) = (format!("{} {}", time.variant, time.ops.join(" ")), Some(&*time));
                 timeline.add(&Event { category, name: name.trim_end(), track, start, duration: took, details });
             }
         }
@@ -161,7 +164,7 @@ impl Drop for Listener<'_> {
 }
 
 impl KernelTime {
-    fn of(kernel: &Kernel, variant: &'static str) -> Self {
+    pub(crate) fn of(kernel: &Kernel, variant: &'static str) -> Self {
         let mut ops = Vec::new();
         for value in &kernel.program {
             let op = match value.instruction {
@@ -173,15 +176,14 @@ impl KernelTime {
         }
         Self {
             family: kernel.family.name(),
-            variant,
             ops,
-            dtype: kernel.headline().1,
-            shape: kernel.shape.to_vec(),
             flops: kernel.flops() as u64,
-            bytes: kernel.bytes_moved() as u64,
-            dispatches: 0,
-            seconds: 0.0,
-            median_seconds: 0.0,
+            ..Self::custom(variant, kernel.headline().1, kernel.shape.to_vec(), kernel.bytes_moved())
         }
+    }
+
+    pub(crate) fn custom(variant: &'static str, dtype: DType, shape: Vec<usize>, bytes: usize) -> Self {
+        let (family, ops, bytes) = ("custom", Vec::new(), bytes as u64);
+        Self { family, variant, ops, dtype, shape, flops: 0, bytes, dispatches: 0, seconds: 0.0, median_seconds: 0.0 }
     }
 }

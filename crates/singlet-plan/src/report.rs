@@ -99,19 +99,22 @@ impl Report {
         for (&dtype, flops) in &plan.cost.matmul_flops {
             *self.matmul_flops.entry(dtype).or_default() += flops;
         }
-        for (Unsupported { op, dtype, reason }, bytes) in &plan.fallbacks {
-            if policy == Fallback::Warn && self.fallbacks.iter().all(|known| known.reason != *reason) {
-                tracing::warn!("`{op}` on {dtype} runs on the CPU instead of \"{}\": {reason}", self.device);
-            }
-            let known =
-                self.fallbacks.iter().position(|known| (known.op, known.dtype, &known.reason) == (op, *dtype, reason));
-            let index = known.unwrap_or_else(|| {
-                self.fallbacks.push(FallbackCount { op, dtype: *dtype, reason: reason.clone(), count: 0, bytes: 0 });
-                self.fallbacks.len() - 1
-            });
-            self.fallbacks[index].count += 1;
-            self.fallbacks[index].bytes += *bytes as u64;
+        plan.fallbacks.iter().for_each(|(unsupported, bytes)| self.add_fallback(unsupported, *bytes, policy));
+    }
+
+    pub(crate) fn add_fallback(&mut self, unsupported: &Unsupported, bytes: usize, policy: Fallback) {
+        let &Unsupported { op, dtype, ref reason } = unsupported;
+        if policy == Fallback::Warn && self.fallbacks.iter().all(|known| known.reason != *reason) {
+            tracing::warn!("`{op}` on {dtype} runs on the CPU instead of \"{}\": {reason}", self.device);
         }
+        let known =
+            self.fallbacks.iter().position(|known| (known.op, known.dtype, &known.reason) == (op, dtype, reason));
+        let index = known.unwrap_or_else(|| {
+            self.fallbacks.push(FallbackCount { op, dtype, reason: reason.clone(), count: 0, bytes: 0 });
+            self.fallbacks.len() - 1
+        });
+        self.fallbacks[index].count += 1;
+        self.fallbacks[index].bytes += bytes as u64;
     }
 }
 

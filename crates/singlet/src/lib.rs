@@ -25,6 +25,7 @@
 mod autocast;
 mod autograd;
 pub mod checkpoint;
+mod custom;
 mod device;
 pub mod distributed;
 mod gradients;
@@ -43,6 +44,7 @@ mod variable;
 
 pub use autocast::{autocast, autocast_dtype};
 pub use autograd::no_grad;
+pub use custom::CustomKernel;
 pub use device::{ByteSize, Device, DeviceOptions, KernelChoice, Selection};
 pub use gradients::{Gradients, Vitals};
 pub use half::{bf16, f16};
@@ -52,6 +54,8 @@ pub use ops::{
 };
 pub use precision::Precision;
 pub use random::manual_seed;
+/// The version of wgpu that Singlet is built on, for [`DeviceOptions::open_on`].
+pub use singlet_gpu::wgpu;
 pub use singlet_gpu::{
     Adapter, AdapterKind, AdapterLimits, Feature, Features, LimitSet, PassedOver, Support, adapters,
 };

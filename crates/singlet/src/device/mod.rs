@@ -109,6 +109,10 @@ impl Device {
         &self.0.executor
     }
 
+    pub(crate) fn gpu(&self) -> Option<&Gpu> {
+        self.0.gpu.as_ref()
+    }
+
     /// `None` unless the device was opened to trace values that are not finite.
     pub(crate) fn culprits(&self) -> Option<&Culprits> {
         self.0.culprits.as_ref()

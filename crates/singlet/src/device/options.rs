@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use singlet_gpu::{Gpu, Request};
+use singlet_gpu::{Gpu, Request, wgpu};
 use singlet_plan::{Profiler, Settings};
 
 use crate::distributed::adapter_of_this_rank;
@@ -181,14 +181,6 @@ impl DeviceOptions {
 
     /// Opens the device.
     pub fn open(&self) -> Result<Device> {
-        let mut limits = self.request.binding_bytes.into_iter().chain(self.request.buffer_bytes);
-        if let Some(limit) = limits.find(|&limit| limit < MIN_LIMIT) {
-            return Err(Error::Setting {
-                name: "size limit",
-                value: limit.to_string(),
-                expected: format!("{MIN_LIMIT} bytes or more"),
-            });
-        }
         let (adapter, choice) = match self.selection {
             Selection::Cpu => (None, CPU_WAS_ASKED.into()),
             Selection::Gpu => (Some(0), "it is the best adapter".into()),
@@ -206,9 +198,32 @@ impl DeviceOptions {
         if adapter.is_none() && self.selection == Selection::Auto {
             tracing::info!("using the CPU: {choice}");
         }
+        self.open_for(adapter.map(|adapter| Request { adapter, ..self.request.clone() }), choice)
+    }
+
+    /// Opens Singlet on a device that the application already has, so that tensors can be copied
+    /// [from](crate::Tensor::from_buffer) and [to](crate::Tensor::copy_to_buffer) its buffers.
+    ///
+    /// Singlet uses those of the device's features and limits that these options leave, and does not touch its
+    /// callbacks. It is an error if the options ask for the CPU, or for an adapter by its index.
+    pub fn open_on(&self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
+        if !matches!(self.selection, Selection::Auto | Selection::Gpu) {
+            let expected = "auto or gpu, since the application has chosen the device".into();
+            return Err(Error::Setting { name: "device", value: self.selection.to_string(), expected });
+        }
+        let request = Request { borrowed: Some((device.clone(), queue.clone())), ..self.request.clone() };
+        self.open_for(Some(request), "it is the application's".into())
+    }
+
+    fn open_for(&self, gpu: Option<Request>, choice: String) -> Result<Device> {
+        let mut limits = self.request.binding_bytes.into_iter().chain(self.request.buffer_bytes);
+        if let Some(limit) = limits.find(|&limit| limit < MIN_LIMIT) {
+            let expected = format!("{MIN_LIMIT} bytes or more");
+            return Err(Error::Setting { name: "size limit", value: limit.to_string(), expected });
+        }
         let profiler = Arc::new(self.profile.as_deref().map(Profiler::tracing).transpose()?.unwrap_or_default());
-        let gpu = adapter.map(|adapter| Gpu::open(&Request { adapter, ..self.request.clone() }, profiler.clone()));
-        Ok(Device::new(gpu.transpose()?, self, profiler, choice))
+        let gpu = gpu.map(|request| Gpu::open(&request, profiler.clone())).transpose()?;
+        Ok(Device::new(gpu, self, profiler, choice))
     }
 
     pub(super) fn settings(&self) -> Settings {

@@ -54,12 +54,25 @@ impl Worst {
 impl Culprits {
     /// Looks at the result of a primitive that has just been recorded.
     pub(super) fn inspect(&self, op: Op, result: &Tensor, inputs: &[&Tensor]) -> Result<()> {
+        let suspect = match op {
+            Op::Map(Pointwise::Select) | Op::Gather | Op::SliceUpdate => None,
+            Op::Map(function) => Some(function.name()),
+            Op::Reduce { reduction, .. } => Some(reduction.name()),
+            Op::Matmul(_) => Some("matmul"),
+            _ => Some("scatter_add"),
+        };
+        self.inspect_as(suspect, result, inputs)
+    }
+
+    /// The same for any work. It has no name if it only moves values, and so can make none.
+    pub fn inspect_as(&self, suspect: Option<&'static str>, result: &Tensor, inputs: &[&Tensor]) -> Result<()> {
         let found = Worst::behind(result)?;
         if found == Worst::Finite {
             return Ok(());
         }
         let inherited = inputs.iter().filter_map(|input| self.of(input)).min_by_key(|culprit| culprit.id);
-        let Some(culprit) = inherited.map_or_else(|| blame(op, result, inputs, found), |first| Ok(Some(first)))? else {
+        let Some(culprit) = inherited.map_or_else(|| blame(suspect, result, inputs, found), |first| Ok(Some(first)))?
+        else {
             return Ok(());
         };
         let mut culprits = self.0.lock();
@@ -74,14 +87,8 @@ impl Culprits {
 }
 
 /// `None` if the op only passed on what it was given.
-fn blame(op: Op, result: &Tensor, inputs: &[&Tensor], found: Worst) -> Result<Option<Culprit>> {
-    let primitive = match op {
-        Op::Map(Pointwise::Select) | Op::Gather | Op::SliceUpdate => return Ok(None),
-        Op::Map(function) => function.name(),
-        Op::Reduce { reduction, .. } => reduction.name(),
-        Op::Matmul(_) => "matmul",
-        _ => "scatter_add",
-    };
+fn blame(suspect: Option<&'static str>, result: &Tensor, inputs: &[&Tensor], found: Worst) -> Result<Option<Culprit>> {
+    let Some(primitive) = suspect else { return Ok(None) };
     let given =
         inputs.iter().try_fold(Worst::Finite, |worst, input| Ok::<_, Error>(worst.max(Worst::behind(input)?)))?;
     let what = match (found, given) {

@@ -1,6 +1,7 @@
 //! The tensor type, and the crate's own means of recording primitives on it. The ops that users call are in `ops`.
 
 mod arguments;
+mod buffers;
 mod checks;
 mod construct;
 mod culprits;

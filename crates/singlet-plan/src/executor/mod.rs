@@ -1,5 +1,7 @@
 //! The one place where work is run: a flush plans, compiles and allocates, and only then starts anything.
 
+mod foreign;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -143,16 +145,7 @@ impl Executor {
             return Ok(());
         }
         let plan = self.plan(turn, outline)?;
-        if let (Fallback::Deny, Some((Unsupported { op, dtype, reason }, _))) =
-            (self.settings.fallback, plan.fallbacks.first())
-        {
-            return Err(Error::FallbackDenied {
-                op,
-                dtype: *dtype,
-                device: self.name().into(),
-                reason: reason.clone(),
-            });
-        }
+        plan.fallbacks.first().map_or(Ok(()), |(unsupported, _)| self.admit_fallback(unsupported))?;
         let leases = self.fill_slots(&plan, &nodes)?;
 
         let run = || self.run(&plan, &leases, &offsets, &scalars).and_then(|()| preview(&plan, &leases, &nodes));
@@ -163,6 +156,14 @@ impl Executor {
             *nodes[value].state() = state;
         }
         outcome
+    }
+
+    /// Fails if the policy lets nothing run on the CPU.
+    pub fn admit_fallback(&self, Unsupported { op, dtype, reason }: &Unsupported) -> Result<()> {
+        if self.settings.fallback != Fallback::Deny {
+            return Ok(());
+        }
+        Err(Error::FallbackDenied { op, dtype: *dtype, device: self.name().into(), reason: reason.clone() })
     }
 
     /// The kernels that a flush of `roots` would ask the device for. Nothing is compiled or run.
@@ -283,7 +284,9 @@ impl Executor {
         }
         let (profiler, kernel) = (self.profiler.clone(), launch.kernel.clone());
         let (variant, place) = (backend.variant(&launch.prepared), launch.place);
-        let stopwatch = move |start, took| profiler.add(&kernel, variant, place, start, took);
+        let stopwatch = move |start, took| {
+            profiler.add((Some(kernel.clone()), variant), || KernelTime::of(&kernel, variant), place, start, took);
+        };
         backend.launch_timed(&launch.prepared, &arguments, Box::new(stopwatch))
     }
 }
