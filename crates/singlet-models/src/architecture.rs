@@ -5,7 +5,7 @@ use std::fmt;
 use singlet::{Tensor, Variable};
 
 use crate::data::Example;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::files::Staging;
 use crate::generate::Search;
 use crate::train::Recipe;
@@ -93,6 +93,11 @@ pub(crate) trait Architecture: Send + Sync {
         usize::MAX
     }
 
+    /// Says whether each layer's activations are to be computed again in the backward pass.
+    fn set_recompute(&mut self, recomputes: bool) -> Result<()> {
+        require(!recomputes, "this model has no stack of layers, so recomputing would save it no memory")
+    }
+
     /// A source of at least one id and at most `limit`, with no target yet. The example has the model's companion.
     fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded>;
 
@@ -106,6 +111,11 @@ pub(crate) trait Architecture: Send + Sync {
 
     /// Writes every file but the weights.
     fn describe(&self, folder: &mut Staging, max_target_length: usize) -> Result<()>;
+}
+
+/// Runs one layer of a stack, under [`singlet::recompute`] if it `recomputes`.
+pub(crate) fn block<E>(recomputes: bool, layer: impl FnOnce() -> Result<Tensor, E>) -> Result<Tensor, E> {
+    if recomputes { singlet::recompute(layer) } else { layer() }
 }
 
 /// The number of terms in the loss of `batch`.

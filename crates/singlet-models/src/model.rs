@@ -173,6 +173,12 @@ impl Model {
         Ok(())
     }
 
+    /// Says whether training computes each layer's activations again in the backward pass, instead of keeping them.
+    /// That takes less memory and more time, and gives the same losses.
+    pub fn set_recompute(&mut self, recomputes: bool) -> Result<()> {
+        self.architecture.set_recompute(recomputes)
+    }
+
     /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5 or encoder.
     pub fn save(&self, destination: &Destination) -> Result<()> {
         let mut folder = destination.stage()?;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use singlet_ir::Dims;
 
 use crate::gradients::{Collector, Place, Slice, Terms};
 use crate::origin::Origin;
+use crate::recompute::{Activations, Block};
 use crate::scope::with_setting;
 use crate::{DType, Gradients, Result, Tensor, autocast};
 
@@ -50,6 +51,8 @@ struct Edge {
     dtype: DType,
     gives: Gives,
     saved: Vec<Tensor>,
+    /// If the op is in one, what it saved may have to be computed again.
+    block: Option<Arc<Block>>,
     rule: Arc<Rule>,
 }
 
@@ -86,6 +89,27 @@ impl Record {
             }
         }
         found
+    }
+
+    /// Those that can be reached from here and have at least the id `first`, in the order in which they were made.
+    pub fn made_since(self: &Arc<Self>, first: u64) -> Vec<Arc<Self>> {
+        let (mut found, mut stack) = (BTreeMap::new(), vec![self.clone()]);
+        while let Some(record) = stack.pop() {
+            if record.id >= first
+                && found.insert(record.id, record.clone()).is_none()
+                && let Edges::To(edges) = &*record.edges.lock()
+            {
+                stack.extend(edges.iter().map(|edge| edge.input.clone()));
+            }
+        }
+        found.into_values().collect()
+    }
+
+    /// Lets `edit` change what each edge has saved, and the block that it belongs to.
+    pub fn edit_saved(&self, mut edit: impl FnMut(&mut [Tensor], &mut Option<Arc<Block>>)) {
+        if let Edges::To(edges) = &mut *self.edges.lock() {
+            edges.iter_mut().for_each(|edge| edit(&mut edge.saved, &mut edge.block));
+        }
     }
 
     fn new(edges: Edges) -> Arc<Self> {
@@ -188,7 +212,8 @@ impl Tensor {
     fn with_edge(mut self, input: &Tensor, gives: Gives, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
         let Some(record) = input.record.clone() else { return self };
         let op = Origin::current().map_or("view", |origin| origin.op);
-        let edge = Edge { op, input: record, shape: input.shape().into(), dtype: input.dtype(), gives, saved, rule };
+        let (shape, dtype) = (input.shape().into(), input.dtype());
+        let edge = Edge { op, input: record, shape, dtype, gives, saved, block: None, rule };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -233,7 +258,7 @@ impl Tensor {
 
         let mut gradients = Collector::new(root.packed_inputs());
         let mut waiting = BTreeMap::from([(root.id, (root, seed))]);
-        let mut activations = FxHashMap::default();
+        let mut activations = Activations::default();
         while let Some((id, (record, terms))) = waiting.pop_last() {
             let gradient = terms.sum()?;
             let edges = match &mut *record.edges.lock() {
@@ -251,9 +276,9 @@ impl Tensor {
                 },
             };
             let mut shared = Vec::new();
-            for Edge { op, input, shape, dtype, gives, mut saved, rule } in edges {
+            for Edge { op, input, shape, dtype, gives, mut saved, block, rule } in edges {
                 let _origin = Origin::backward(op);
-                activations.extend(saved.iter().filter_map(Tensor::activation_bytes));
+                activations.fetch(&mut saved, block.as_deref());
                 let id = input.id;
                 let (_, terms) = waiting.entry(id).or_insert_with(|| (input, Terms::new(&shape)));
                 if let Gives::Sum = gives {
@@ -273,7 +298,7 @@ impl Tensor {
                 }
             }
         }
-        self.device().executor().note_activations(activations.values().sum());
+        self.device().executor().note_activations(activations.peak_bytes());
         if self.is_pending() {
             self.device().anticipate(&self.view().node);
         }

@@ -35,6 +35,7 @@ pub mod optim;
 mod origin;
 mod precision;
 mod random;
+mod recompute;
 mod replacement;
 pub mod safetensors;
 mod scope;
@@ -54,6 +55,7 @@ pub use ops::{
 };
 pub use precision::Precision;
 pub use random::manual_seed;
+pub use recompute::recompute;
 /// The version of wgpu that Singlet is built on, for [`DeviceOptions::open_on`].
 pub use singlet_gpu::wgpu;
 pub use singlet_gpu::{

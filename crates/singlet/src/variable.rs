@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use singlet_ir::Node;
 
 use crate::autograd::Record;
+use crate::recompute::note_parameter;
 use crate::{Device, Result, Tensor};
 
 thread_local! {
@@ -39,6 +40,7 @@ impl Variable {
     pub fn value(&self) -> Tensor {
         let mut value = self.0.value.lock().clone();
         value.record = self.is_trainable().then(|| self.0.leaf.clone());
+        note_parameter(&value);
         value
     }
 

@@ -4,12 +4,14 @@ use singlet::nn::{Embedding, LayerNorm, Linear};
 use singlet::{AttentionOptions, Device, Tensor, Variable};
 
 use super::config::Config;
+use crate::architecture::block;
 use crate::batch::{key_mask, padded};
 use crate::error::Result;
 use crate::files::Weights;
 
 pub(super) struct Encoder {
     pub config: Config,
+    pub recomputes: bool,
     device: Device,
     words: Embedding,
     positions: Embedding,
@@ -51,7 +53,7 @@ impl Encoder {
         if loader.has("pooler.dense.weight") {
             loader.linear("pooler.dense", width, width)?;
         }
-        Ok(Self { config, device: device.clone(), words, positions, token_types, norm, layers })
+        Ok(Self { config, recomputes: false, device: device.clone(), words, positions, token_types, norm, layers })
     }
 
     /// The last hidden states of `rows` of tokens, as `[rows, longest, width]`.
@@ -64,7 +66,10 @@ impl Encoder {
 
         let view = AttentionOptions::new().mask(&key_mask(rows, device)?).dropout(dropout);
         let x = self.norm.forward(&words.add(token_types)?.add(positions)?)?.dropout(dropout)?;
-        Ok(self.layers.iter().try_fold(x, |x, layer| layer.forward(&x, config, &view, dropout))?)
+        Ok(self
+            .layers
+            .iter()
+            .try_fold(x, |x, layer| block(self.recomputes, || layer.forward(&x, config, &view, dropout)))?)
     }
 
     fn positions_of(&self, row: &[i32]) -> Vec<i32> {

@@ -119,6 +119,11 @@ impl Architecture for Bert {
         self.encoder.config.longest_input()
     }
 
+    fn set_recompute(&mut self, recomputes: bool) -> Result<()> {
+        self.encoder.recomputes = recomputes;
+        Ok(())
+    }
+
     fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
         let (source, mut tags) = self.tokenizer.encode_segments(&example.text, example.pair.as_deref(), limit)?;
         // RoBERTa has one token type, whatever its tokenizer says.

@@ -103,6 +103,11 @@ impl Architecture for Classifier {
         self.network.named_parameters()
     }
 
+    fn set_recompute(&mut self, recomputes: bool) -> Result<()> {
+        self.network.recomputes = recomputes;
+        Ok(())
+    }
+
     fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
         let mut ids: Vec<i32> = self.vocabulary.encode(&example.text).collect();
         let truncated = ids.len() > limit;

@@ -5,6 +5,7 @@ use singlet::{AttentionOptions, DType, Device, Tensor, Variable};
 
 use super::ClassifierSize;
 use super::vocabulary::UNKNOWN;
+use crate::architecture::block;
 use crate::batch::{key_mask, padded};
 use crate::error::Result;
 use crate::files::Weights;
@@ -18,6 +19,7 @@ const POSITION_AMPLITUDE: f32 = 0.1;
 const NORM_EPSILON: f64 = 1e-5;
 
 pub(super) struct Network {
+    pub recomputes: bool,
     embedding: Variable,
     layers: Vec<Layer>,
     norm: LayerNorm,
@@ -37,6 +39,7 @@ impl Network {
     pub fn new(size: ClassifierSize, words: usize, classes: usize, device: &Device) -> Result<Self> {
         let width = size.embedding_size;
         Ok(Self {
+            recomputes: false,
             embedding: Variable::new(Tensor::normal(&[words, width], 0.0, EMBEDDING_DEVIATION, device)?),
             layers: (0..size.layers).map(|_| Layer::new(width, size.hidden_size, device)).collect::<Result<_>>()?,
             norm: LayerNorm::new(width, NORM_EPSILON, device)?,
@@ -68,7 +71,7 @@ impl Network {
 
         let mut x = embedding.embedding(&ids, None)?.mul(EMBEDDING_GAIN)?.add(&positions)?.dropout(dropout)?;
         for layer in &self.layers {
-            x = layer.forward(&x, &mask, dropout)?;
+            x = block(self.recomputes, || layer.forward(&x, &mask, dropout))?;
         }
         let is_word = mask.reshape([texts.len(), ids.size(1)?, 1])?.cast(DType::F32);
         let mean = self.norm.forward(&x)?.mul(&is_word)?.sum(1, false)?.div(&is_word.sum(1, false)?)?;

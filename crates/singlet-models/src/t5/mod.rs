@@ -16,6 +16,7 @@ use self::cache::{KeysAndValues, Past};
 use self::config::Config;
 use self::layers::Stack;
 pub(crate) use self::text::TextT5;
+use crate::architecture::block;
 use crate::batch::{IGNORED, key_mask, padded};
 use crate::error::{Result, require};
 use crate::files::{Source, Weights};
@@ -37,6 +38,7 @@ pub struct T5 {
     /// The output matrix, which in the original T5 is `shared` again.
     head: Variable,
     parameters: Vec<(String, Variable)>,
+    recomputes: bool,
 }
 
 /// The decoder with all that it has read: the encoder's output and, while generating, its own earlier tokens.
@@ -79,7 +81,13 @@ impl T5 {
             decoder,
             head,
             parameters: weights.into_variables(),
+            recomputes: false,
         })
+    }
+
+    /// Says whether each block runs under [`singlet::recompute`]. At first none does.
+    pub fn set_recompute(&mut self, recomputes: bool) {
+        self.recomputes = recomputes;
     }
 
     /// The logits of each target token given its source and the tokens before it: `[rows, longest target, vocabulary]`.
@@ -131,9 +139,10 @@ impl T5 {
         let view = AttentionOptions::new().mask(&mask).bias(&bias);
 
         let mut x = self.embed(&ids, dropout)?;
-        for block in &self.encoder.blocks {
-            x = block.self_attention.attend_to_self(&x, None, &view, dropout)?;
-            x = block.feed_forward.forward(&x, dropout)?;
+        for layer in &self.encoder.blocks {
+            x = block(self.recomputes, || {
+                layer.feed_forward.forward(&layer.self_attention.attend_to_self(&x, None, &view, dropout)?, dropout)
+            })?;
         }
         let x = self.encoder.final_norm.forward(&x)?.dropout(dropout)?;
 
@@ -160,12 +169,14 @@ impl Reading<'_> {
 
         let mut x = model.embed(ids, dropout)?;
         let mut pasts = self.pasts.iter_mut();
-        for (block, memory) in model.decoder.blocks.iter().zip(&self.memory) {
-            x = block.self_attention.attend_to_self(&x, pasts.next(), &own_view, dropout)?;
-            if let Some(attention) = &block.cross_attention {
-                x = attention.attend_to(&x, memory, &memory_view, dropout)?;
-            }
-            x = block.feed_forward.forward(&x, dropout)?;
+        for (layer, memory) in model.decoder.blocks.iter().zip(&self.memory) {
+            x = block(model.recomputes, || {
+                let mut x = layer.self_attention.attend_to_self(&x, pasts.next(), &own_view, dropout)?;
+                if let Some(attention) = &layer.cross_attention {
+                    x = attention.attend_to(&x, memory, &memory_view, dropout)?;
+                }
+                layer.feed_forward.forward(&x, dropout)
+            })?;
         }
         x = model.decoder.final_norm.forward(&x)?.dropout(dropout)?;
         if model.config.scales_decoder_output() {

@@ -49,6 +49,11 @@ impl Architecture for TextT5 {
         self.network.named_parameters()
     }
 
+    fn set_recompute(&mut self, recomputes: bool) -> Result<()> {
+        self.network.set_recompute(recomputes);
+        Ok(())
+    }
+
     fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
         Ok(self.encode(&example.text, limit)?.into())
     }

@@ -19,7 +19,7 @@ pub(crate) use culprits::Culprits;
 pub use element::Element;
 pub(crate) use primitives::broadcast_shapes;
 pub use read::Reading;
-use singlet_ir::{Layout, State, View};
+use singlet_ir::{Layout, Node, State, View};
 
 use crate::autograd::Record;
 use crate::{DType, Device, Error, Result};
@@ -100,6 +100,11 @@ impl Tensor {
     pub(crate) fn with_layout(&self, layout: Layout) -> Tensor {
         let view = self.view.with_layout(layout);
         Tensor { view, device: self.device.clone(), checks: self.checks.clone(), known: self.known, record: None }
+    }
+
+    /// The same look at a node that has the same values, untracked.
+    pub(crate) fn with_node(&self, node: Arc<Node>) -> Tensor {
+        Tensor { view: View { node, layout: self.layout().clone() }, ..self.detach() }
     }
 
     pub(crate) fn is_pending(&self) -> bool {

@@ -159,6 +159,7 @@ fn model(flags: &Flags, training: &[Example], device: &Device) -> Result<Model> 
         BadInput("a classifier's targets are labels, so --max-target-length does not apply".into())
     );
     model.set_preprocessing(flags.data.apply(model.preprocessing().clone()))?;
+    model.set_recompute(flags.recompute)?;
     flags.precision.apply(&mut model, device)?;
     Ok(model)
 }

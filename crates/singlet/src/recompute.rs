@@ -1,0 +1,158 @@
+//! Activation recomputation.
+//!
+//! When a block ends, what its gradients need has only been recorded. Each such tensor on the tape is swapped for a
+//! copy of its nodes, which nothing ever flushes: a *template*, which holds the block's inputs and no values of its own.
+//! The backward pass copies the template in turn. Nodes run in the order in which they were made, so those copies run
+//! just before they are used. Casts and random keys are in the nodes, so the values are the same as the first time.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use singlet_ir::{DType, Node, State, View};
+
+use crate::Tensor;
+use crate::autograd::Record;
+use crate::scope::with_setting;
+
+thread_local! {
+    static IS_IN_BLOCK: Cell<bool> = const { Cell::new(false) };
+    /// The ids of the variables' nodes that the open blocks have read, which are not counted as activations.
+    static PARAMETERS: RefCell<FxHashSet<u64>> = RefCell::default();
+}
+
+/// Runs `block`, and keeps only its inputs for the backward pass, which computes the rest again.
+///
+/// Around each layer of a deep model, that leaves one layer's activations in memory at a time, for the price of a
+/// second forward pass. `block` itself is called once: its recorded ops are repeated, with the same dropout masks and
+/// the same casts, and assignments that it makes are not. Whatever it has computed early, by reading a value, is kept.
+///
+/// ```
+/// use singlet::nn::Linear;
+/// use singlet::{DType, Device, Tensor, recompute};
+///
+/// let layer = Linear::new(4, 4, &Device::cpu())?;
+/// let x = Tensor::ones(&[2, 4], DType::F32, &Device::cpu())?;
+/// let y = recompute(|| layer.forward(&x)?.gelu()?.dropout(0.1))?;
+/// assert!(y.sum(.., false)?.backward()?.get(&layer.weight).is_some());
+/// # Ok::<(), singlet::Error>(())
+/// ```
+pub fn recompute<E>(block: impl FnOnce() -> Result<Tensor, E>) -> Result<Tensor, E> {
+    if !IS_IN_BLOCK.get() {
+        PARAMETERS.with_borrow_mut(FxHashSet::clear);
+    }
+    let (first_record, first_node) = (Record::leaf().id, next_node_id());
+    let result = with_setting(&IS_IN_BLOCK, true, block)?;
+
+    let records = result.record.as_ref().map_or_else(Vec::new, |last| last.made_since(first_record));
+    let (first_template, mut copier) = (next_node_id(), Copier::new(first_node));
+    records.iter().for_each(|record| record.edit_saved(|saved, _| copier.replace(saved)));
+    PARAMETERS.with_borrow(|parameters| copier.inputs.retain(|id, _| !parameters.contains(id)));
+    let block = Arc::new(Block { first_template, inputs: copier.inputs });
+    records.iter().for_each(|record| record.edit_saved(|_, owner| *owner = Some(block.clone())));
+    Ok(result)
+}
+
+/// Notes that `value` is a variable's.
+pub fn note_parameter(value: &Tensor) {
+    if IS_IN_BLOCK.get() {
+        PARAMETERS.with_borrow_mut(|parameters| parameters.insert(value.view().node.id));
+    }
+}
+
+/// The sizes of nodes in bytes, by id.
+type Sizes = FxHashMap<u64, u64>;
+
+/// One call of [`recompute`].
+pub struct Block {
+    /// Among the nodes that its gradients rest on, those from this id on are templates.
+    first_template: u64,
+    /// What the templates keep in memory.
+    inputs: Sizes,
+}
+
+/// Gives one backward pass its saved tensors, and counts their memory.
+#[derive(Default)]
+pub struct Activations {
+    kept: Sizes,
+    /// By the id of each block's first template: its copies, and those of them that were saved.
+    recomputed: FxHashMap<u64, (Copier, Sizes)>,
+}
+
+impl Activations {
+    /// Makes the tensors that an op of `block` has `saved` ready for use.
+    pub fn fetch(&mut self, saved: &mut [Tensor], block: Option<&Block>) {
+        let sizes = saved.iter().filter_map(Tensor::activation_bytes);
+        let Some(block) = block else { return self.kept.extend(sizes) };
+        let (copier, recomputed) = self.recomputed.entry(block.first_template).or_insert_with(|| {
+            self.kept.extend(&block.inputs);
+            (Copier::new(block.first_template), Sizes::default())
+        });
+        for (id, bytes) in sizes {
+            if id < block.first_template { &mut self.kept } else { &mut *recomputed }.insert(id, bytes);
+        }
+        copier.replace(saved);
+    }
+
+    /// All that was kept, and the most that one block computed again.
+    pub fn peak_bytes(&self) -> u64 {
+        let largest = self.recomputed.values().map(|(_, sizes)| sizes.values().sum::<u64>()).max();
+        self.kept.values().sum::<u64>() + largest.unwrap_or(0)
+    }
+}
+
+/// Copies the pending nodes from some id on, each once.
+struct Copier {
+    first: u64,
+    /// Weak, since a flush stores every node that something else holds.
+    copies: FxHashMap<u64, Weak<Node>>,
+    /// The nodes at which it stopped.
+    inputs: Sizes,
+}
+
+impl Copier {
+    fn new(first: u64) -> Self {
+        Self { first, copies: FxHashMap::default(), inputs: Sizes::default() }
+    }
+
+    fn replace(&mut self, tensors: &mut [Tensor]) {
+        for tensor in tensors {
+            *tensor = tensor.with_node(self.copy(&tensor.view().node));
+        }
+    }
+
+    fn copy(&mut self, root: &Arc<Node>) -> Arc<Node> {
+        let (mut found, mut wanted) = (FxHashMap::default(), BTreeMap::new());
+        let mut stack = vec![root.clone()];
+        while let Some(node) = stack.pop() {
+            if let Some(copy) = self.copies.get(&node.id).and_then(Weak::upgrade) {
+                found.insert(node.id, copy);
+                continue;
+            }
+            match &*node.state() {
+                State::Pending { .. } if wanted.contains_key(&node.id) => {}
+                State::Pending { op, inputs, scalar } if node.id >= self.first => {
+                    stack.extend(inputs.iter().map(|input| input.node.clone()));
+                    wanted.insert(node.id, (node.dtype, node.len, *op, inputs.clone(), *scalar));
+                }
+                State::Pending { op, .. } if op.is_generated() => {}
+                _ => _ = self.inputs.insert(node.id, (node.len * node.dtype.bytes()) as u64),
+            }
+        }
+        for (id, (dtype, len, op, mut inputs, scalar)) in wanted {
+            for View { node, .. } in &mut inputs {
+                *node = found.get(&node.id).unwrap_or(node).clone();
+            }
+            let copy = Node::new(dtype, len, State::Pending { op, inputs, scalar });
+            self.copies.insert(id, Arc::downgrade(&copy));
+            found.insert(id, copy);
+        }
+        found.get(&root.id).unwrap_or(root).clone()
+    }
+}
+
+/// An id that is above those of all nodes so far, and below those to come.
+fn next_node_id() -> u64 {
+    Node::new(DType::Bool, 0, State::Ready(Arc::new(()))).id
+}
