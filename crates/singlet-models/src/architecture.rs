@@ -2,13 +2,17 @@
 
 use std::fmt;
 
-use singlet::{Tensor, Variable};
+use singlet::Tensor;
+use singlet::nn::Module;
 
 use crate::data::Example;
 use crate::error::{Result, require};
 use crate::files::Staging;
 use crate::generate::Search;
 use crate::train::Recipe;
+
+/// What a classifier calls its last layer.
+pub(crate) const HEAD: &str = "head";
 
 /// What a model makes of a text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,13 +80,11 @@ impl From<Tokens> for Encoded {
 }
 
 /// A network with its tokenizer. Padding, masks and the form of the loss are its own affair.
-pub(crate) trait Architecture: Send + Sync {
+pub(crate) trait Architecture: Module + Send + Sync {
     fn task(&self) -> Task;
 
     /// The recipe that suits it when the user has no wishes.
     fn recipe(&self) -> Recipe;
-
-    fn named_parameters(&self) -> Vec<(String, Variable)>;
 
     fn companion(&self) -> Companion {
         Companion::Nothing

@@ -202,7 +202,8 @@ pub(crate) fn write(
     };
     append(&(header.len() as u64).to_le_bytes())?;
     append(&header)?;
-    for (_, tensor) in &tensors {
+    // Each is dropped once it is written, so those that are computed for the file are never all in memory.
+    for (_, tensor) in tensors {
         let bytes = tensor.to_bytes()?;
         let bytes = if tensor.dtype() == DType::Bool {
             bytes.iter().step_by(4).copied().collect()

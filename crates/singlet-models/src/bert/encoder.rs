@@ -130,8 +130,8 @@ impl Loader<'_, '_> {
     }
 
     fn linear(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Linear> {
-        let weight = self.variable(format!("{name}.weight"), &[outputs, inputs])?;
-        Ok(Linear::from_weights(weight, Some(self.variable(format!("{name}.bias"), &[outputs])?)))
+        let names = self.names(name);
+        self.weights.linear(name, &names.each_ref().map(String::as_str), [outputs, inputs], true)
     }
 
     fn norm(&mut self, owner: &str) -> Result<LayerNorm> {

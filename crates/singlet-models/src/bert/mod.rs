@@ -4,16 +4,16 @@ mod config;
 mod encoder;
 
 use serde_json::{Map, Value, json};
-use singlet::nn::Linear;
+use singlet::nn::{Linear, Module, Visitor};
 use singlet::{DType, Device, Tensor, Variable};
 
 use self::config::Config;
 use self::encoder::Encoder;
-use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, Tokens};
+use crate::architecture::{Architecture, Companion, Encoded, HEAD, Prediction, Task, Tokens};
 use crate::classes::{Classes, classification_loss};
 use crate::data::Example;
 use crate::error::Result;
-use crate::files::{CONFIG, Source, Staging, Weights};
+use crate::files::{CONFIG, Parts, Source, Staging, Weights};
 use crate::generate::Search;
 use crate::tokenizer::Tokenizer;
 use crate::train::Recipe;
@@ -21,7 +21,7 @@ use crate::train::Recipe;
 pub(crate) const MODEL_TYPES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
 
 /// Not `classifier`, which `transformers` would take for its own head and put behind the pooler.
-const HEAD: [&str; 2] = ["head.weight", "head.bias"];
+const HEAD_WEIGHTS: [&str; 2] = ["head.weight", "head.bias"];
 /// The key in `config.json` that says whether the head was trained on pairs.
 const PAIRS: &str = "singlet_pairs";
 
@@ -32,7 +32,7 @@ pub(crate) struct Bert {
     labels: Classes,
     needs_pairs: bool,
     tokenizer: Tokenizer,
-    parameters: Vec<(String, Variable)>,
+    parts: Parts,
     /// The whole of `config.json`, with the keys that only other libraries read.
     config: Value,
 }
@@ -42,7 +42,7 @@ impl Bert {
     pub fn load(source: &Source, training: Option<&[Example]>, device: &Device) -> Result<Self> {
         let (sizes, config) = (Config::load(source)?, source.json::<Value>(CONFIG)?);
         let mut weights = Weights::open(source, device)?;
-        let saved = weights.contains(HEAD[0]).then(|| saved_labels(&config, source)).transpose()?;
+        let saved = weights.contains(HEAD_WEIGHTS[0]).then(|| saved_labels(&config, source)).transpose()?;
         let (labels, keeps_head) = choose_labels(saved, training, source)?;
         if ["classifier.weight", "classifier.out_proj.weight"].iter().any(|name| weights.contains(name)) {
             tracing::warn!("only the checkpoint's encoder is used: its own classifier gives way to a new head");
@@ -55,14 +55,14 @@ impl Bert {
             let zeros = || Ok(Tensor::zeros(shape, DType::F32, device)?.contiguous());
             Ok(Variable::new(if keeps_head { weights.tensor(name, shape) } else { zeros() }?))
         };
-        let [weight, bias] = [part(HEAD[0], &[classes, encoder.config.hidden_size])?, part(HEAD[1], &[classes])?];
-        let mut parameters = weights.into_variables();
-        parameters.extend([(HEAD[0].into(), weight.clone()), (HEAD[1].into(), bias.clone())]);
+        let [weight, bias] =
+            [part(HEAD_WEIGHTS[0], &[classes, encoder.config.hidden_size])?, part(HEAD_WEIGHTS[1], &[classes])?];
+        let mut parts = weights.into_parts();
+        let head = parts.add_linear(HEAD, Linear::from_weights(weight, Some(bias)));
 
         let has_pairs = |examples: &[Example]| examples.iter().any(|example| example.pair.is_some());
         let needs_pairs = training.map_or(config[PAIRS] == true, has_pairs);
-        let head = Linear::from_weights(weight, Some(bias));
-        Ok(Self { encoder, head, labels, needs_pairs, tokenizer, parameters, config })
+        Ok(Self { encoder, head, labels, needs_pairs, tokenizer, parts, config })
     }
 
     fn logits(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
@@ -98,6 +98,12 @@ fn choose_labels(saved: Option<Classes>, training: Option<&[Example]>, source: &
     }
 }
 
+impl Module for Bert {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.parts.visit(visitor);
+    }
+}
+
 impl Architecture for Bert {
     fn task(&self) -> Task {
         Task::Classify
@@ -105,10 +111,6 @@ impl Architecture for Bert {
 
     fn recipe(&self) -> Recipe {
         Recipe::new(3, 8, self.encoder.config.hidden_dropout_prob)
-    }
-
-    fn named_parameters(&self) -> Vec<(String, Variable)> {
-        self.parameters.clone()
     }
 
     fn companion(&self) -> Companion {

@@ -4,8 +4,8 @@ mod network;
 mod vocabulary;
 
 use serde::{Deserialize, Serialize};
-use singlet::nn::Module;
-use singlet::{Device, Tensor, Variable};
+use singlet::nn::{Module, Visitor};
+use singlet::{Device, Tensor};
 
 use self::network::Network;
 use self::vocabulary::{UNKNOWN, Vocabulary};
@@ -90,6 +90,12 @@ impl Classifier {
     }
 }
 
+impl Module for Classifier {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.network.visit(visitor);
+    }
+}
+
 impl Architecture for Classifier {
     fn task(&self) -> Task {
         Task::Classify
@@ -97,10 +103,6 @@ impl Architecture for Classifier {
 
     fn recipe(&self) -> Recipe {
         Recipe::new(3, 16, 0.1)
-    }
-
-    fn named_parameters(&self) -> Vec<(String, Variable)> {
-        self.network.named_parameters()
     }
 
     fn set_recompute(&mut self, recomputes: bool) -> Result<()> {

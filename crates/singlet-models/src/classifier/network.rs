@@ -5,7 +5,7 @@ use singlet::{AttentionOptions, DType, Device, Tensor, Variable};
 
 use super::ClassifierSize;
 use super::vocabulary::UNKNOWN;
-use crate::architecture::block;
+use crate::architecture::{HEAD, block};
 use crate::batch::{key_mask, padded};
 use crate::error::Result;
 use crate::files::Weights;
@@ -122,7 +122,7 @@ impl Module for Network {
         visitor.parameter("embedding.weight", &self.embedding);
         visitor.module("layers", &self.layers);
         visitor.module("norm", &self.norm);
-        visitor.module("head", &self.head);
+        visitor.module(HEAD, &self.head);
     }
 }
 

@@ -1,14 +1,16 @@
 //! Saving a model so that a failure leaves the folder as it was.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Serialize;
 use serde_json::Value;
-use singlet::Variable;
+use singlet::Tensor;
+use singlet::nn::Lora;
 
-use super::{CHECKPOINT, CONFIG, WEIGHTS, WEIGHTS_INDEX};
+use super::{ADAPTER, ADAPTER_FILES, CHECKPOINT, CONFIG, WEIGHTS, WEIGHTS_INDEX};
 use crate::error::{Error, Result};
 
 /// Starts the name of a folder of files that are still being written.
@@ -26,9 +28,8 @@ impl Destination {
     /// Creates `folder` if need be, and checks that it is writable and holds no model and no checkpoint.
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let Some(file) =
-            [WEIGHTS, WEIGHTS_INDEX, CONFIG, CHECKPOINT].into_iter().find(|file| folder.join(file).exists())
-        else {
+        let mut files = [WEIGHTS, WEIGHTS_INDEX, CONFIG, CHECKPOINT].into_iter().chain(ADAPTER_FILES);
+        let Some(file) = files.find(|file| folder.join(file).exists()) else {
             return Self::overwriting(folder);
         };
         let what = if file == CHECKPOINT { "checkpoint" } else { "model" };
@@ -123,13 +124,14 @@ impl Staging<'_> {
         self.write_json(CONFIG, &config)
     }
 
-    pub fn write_weights(&mut self, parameters: &[(String, Variable)]) -> Result<()> {
+    pub fn write_weights(&mut self, weights: BTreeMap<String, Tensor>) -> Result<()> {
         self.files.push(WEIGHTS);
-        let tensors = parameters.iter().map(|(name, variable)| (name.clone(), variable.value()));
-        singlet::safetensors::save(self.scratch.join(WEIGHTS), tensors).map_err(|error| match error {
-            singlet::Error::File { reason, .. } => self.error(WEIGHTS, reason),
-            other => other.into(),
-        })
+        singlet::safetensors::save(self.scratch.join(WEIGHTS), weights).map_err(|error| self.blame(WEIGHTS, error))
+    }
+
+    pub fn write_adapter(&mut self, lora: &Lora, base_model: &str) -> Result<()> {
+        self.files.extend(ADAPTER_FILES);
+        lora.save(self.scratch.join(ADAPTER), base_model).map_err(|error| self.blame(ADAPTER, error))
     }
 
     /// Moves the files into place. Each move is atomic, so new weights for the same model appear all at once.
@@ -141,14 +143,30 @@ impl Staging<'_> {
         // Another model takes several moves. Its config goes first and the new one comes last, so that a mixture of
         // the two can never load.
         let differs = |file: &&str| fs::read(self.scratch.join(file)).ok() != fs::read(self.folder.join(file)).ok();
-        if self.folder.join(CONFIG).exists() && self.files.iter().filter(|file| **file != WEIGHTS).any(differs) {
+        if self.folder.join(CONFIG).exists()
+            && self.files.iter().filter(|file| !file.ends_with(".safetensors")).any(differs)
+        {
             fs::remove_file(self.folder.join(CONFIG)).map_err(|error| self.error(CONFIG, error))?;
+        }
+        // An adapter that is there belongs to the weights that are being replaced.
+        let adapter = self.folder.join(ADAPTER);
+        if self.files.contains(&ADAPTER_FILES[0]) {
+            fs::create_dir_all(adapter).map_err(|error| self.error(ADAPTER, error))?;
+        } else if ADAPTER_FILES.map(|file| fs::remove_file(self.folder.join(file)).is_ok()).contains(&true) {
+            _ = fs::remove_dir(adapter);
         }
         self.files.sort_by_key(|file| *file == CONFIG);
         for file in &self.files {
             fs::rename(self.scratch.join(file), self.folder.join(file)).map_err(|error| self.error(file, error))?;
         }
         Ok(())
+    }
+
+    fn blame(&self, file: &str, error: singlet::Error) -> Error {
+        match error {
+            singlet::Error::File { reason, .. } => self.error(file, reason),
+            other => other.into(),
+        }
     }
 
     fn error(&self, file: &str, cause: impl ToString) -> Error {

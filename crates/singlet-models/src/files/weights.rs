@@ -6,11 +6,11 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use singlet::nn::Module;
+use singlet::nn::{Linear, Module};
 use singlet::safetensors::Reader;
 use singlet::{DType, Device, Tensor, Variable};
 
-use super::{CONFIG, Source, WEIGHTS, WEIGHTS_INDEX};
+use super::{CONFIG, Parts, Source, WEIGHTS, WEIGHTS_INDEX};
 use crate::error::{Error, Result, quoted};
 
 const MAX_SHARDS: usize = 1000;
@@ -22,7 +22,7 @@ pub(crate) struct Weights<'a> {
     shards: Vec<(PathBuf, Reader)>,
     /// Which of the `shards` has each weight.
     places: HashMap<String, usize>,
-    variables: Vec<(String, Variable)>,
+    parts: Parts,
 }
 
 #[derive(Deserialize)]
@@ -32,7 +32,7 @@ struct Index {
 
 impl<'a> Weights<'a> {
     pub fn open(source: &'a Source, device: &'a Device) -> Result<Self> {
-        let mut weights = Self { source, device, shards: Vec::new(), places: HashMap::new(), variables: Vec::new() };
+        let mut weights = Self { source, device, shards: Vec::new(), places: HashMap::new(), parts: Parts::default() };
         // A single file wins, as in `transformers`; but the Hub is not asked for one if the shards are already here.
         match if source.at_hand(WEIGHTS_INDEX).is_some() { source.at_hand(WEIGHTS) } else { source.find(WEIGHTS)? } {
             Some(path) => weights.add_shard(path)?,
@@ -75,10 +75,21 @@ impl<'a> Weights<'a> {
 
     /// Like [`variable`](Self::variable), for a weight that the file may have under one of its `aliases` instead.
     pub fn variable_or_alias(&mut self, name: &str, aliases: &[&str], shape: &[usize]) -> Result<Variable> {
-        let stored = std::iter::once(&name).chain(aliases).find(|name| self.contains(name)).unwrap_or(&name);
-        let variable = Variable::new(self.tensor(stored, shape)?);
-        self.variables.push((name.into(), variable.clone()));
-        Ok(variable)
+        let variable = self.read_any(name, aliases, "", shape)?;
+        Ok(self.parts.add_variable(name, variable))
+    }
+
+    /// The layer `name`, or one of its `aliases`, whose weight has the `shape` `[outputs, inputs]`.
+    pub fn linear(&mut self, name: &str, aliases: &[&str], shape: [usize; 2], has_bias: bool) -> Result<Linear> {
+        let weight = self.read_any(name, aliases, ".weight", &shape)?;
+        let bias = has_bias.then(|| self.read_any(name, aliases, ".bias", &shape[..1])).transpose()?;
+        Ok(self.parts.add_linear(name, Linear::from_weights(weight, bias)))
+    }
+
+    fn read_any(&self, name: &str, aliases: &[&str], suffix: &str, shape: &[usize]) -> Result<Variable> {
+        let names: Vec<String> = [name].iter().chain(aliases).map(|name| format!("{name}{suffix}")).collect();
+        let stored = names.iter().find(|name| self.contains(name)).unwrap_or(&names[0]);
+        Ok(Variable::new(self.tensor(stored, shape)?))
     }
 
     /// Gives every floating-point variable of `module` the weight of its name. Initial values that were only recorded
@@ -111,9 +122,9 @@ impl<'a> Weights<'a> {
         Ok(hasher.finalize())
     }
 
-    /// The parameters that were made, in order.
-    pub fn into_variables(self) -> Vec<(String, Variable)> {
-        self.variables
+    /// The parameters and layers that were made.
+    pub fn into_parts(self) -> Parts {
+        self.parts
     }
 
     pub fn error(&self, cause: String) -> Error {

@@ -6,8 +6,8 @@ mod network;
 use std::iter::{once, repeat_n};
 
 use serde::{Deserialize, Serialize};
-use singlet::nn::Module;
-use singlet::{Device, LossOptions, Tensor, Variable};
+use singlet::nn::{Module, Visitor};
+use singlet::{Device, LossOptions, Tensor};
 
 use self::alphabet::{Alphabet, END, START};
 use self::network::{Network, Reading, map};
@@ -106,6 +106,12 @@ impl PointerGenerator {
     }
 }
 
+impl Module for PointerGenerator {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.network.visit(visitor);
+    }
+}
+
 impl Architecture for PointerGenerator {
     fn task(&self) -> Task {
         Task::Seq2Seq
@@ -113,10 +119,6 @@ impl Architecture for PointerGenerator {
 
     fn recipe(&self) -> Recipe {
         Recipe::new(60, 32, 0.3)
-    }
-
-    fn named_parameters(&self) -> Vec<(String, Variable)> {
-        self.network.named_parameters()
     }
 
     fn companion(&self) -> Companion {

@@ -1,5 +1,6 @@
 //! T5's blocks. None has a bias, and each sublayer reads a normalised copy of the stream and adds to it.
 
+use singlet::nn::Linear;
 use singlet::{AttentionOptions, DType, Tensor, Variable, autocast, autocast_dtype};
 
 use super::cache::{KeysAndValues, Past};
@@ -25,20 +26,20 @@ pub(super) struct Block {
 
 pub(super) struct Attention {
     norm: Norm,
-    query: Variable,
-    key: Variable,
-    value: Variable,
-    output: Variable,
+    query: Linear,
+    key: Linear,
+    value: Linear,
+    output: Linear,
     heads: usize,
 }
 
 pub(super) struct FeedForward {
     norm: Norm,
     kind: FeedForwardKind,
-    input: Variable,
+    input: Linear,
     /// In T5 v1.1 and Flan-T5, a second projection that multiplies the activated one.
-    linear_input: Option<Variable>,
-    output: Variable,
+    linear_input: Option<Linear>,
+    output: Linear,
 }
 
 pub(super) struct Norm {
@@ -87,7 +88,7 @@ impl Attention {
     fn load(weights: &mut Weights, config: &Config, layer: &str, name: &str) -> Result<Self> {
         let (outer, inner) = (config.d_model, config.num_heads * config.d_kv);
         let norm = Norm::load(weights, config, &format!("{layer}.layer_norm"))?;
-        let mut matrix = |part, shape: [usize; 2]| weights.variable(format!("{layer}.{name}.{part}.weight"), &shape);
+        let mut matrix = |part, shape| weights.linear(&format!("{layer}.{name}.{part}"), &[], shape, false);
         Ok(Self {
             norm,
             query: matrix("q", [inner, outer])?,
@@ -137,13 +138,13 @@ impl Attention {
         let options = view.clone().scale(1.0).dropout(dropout);
         let mixed = self.split_heads(x, &self.query)?.attention(&seen.keys, &seen.values, options)?;
         let joined = mixed.transpose(1, 2)?.reshape([x.size(0)? as isize, x.size(1)? as isize, -1])?;
-        Ok(joined.linear(&self.output.value(), None)?)
+        Ok(self.output.forward(&joined)?)
     }
 
-    /// `x` times `weight`, as `[rows, heads, positions, head width]`.
-    fn split_heads(&self, x: &Tensor, weight: &Variable) -> Result<Tensor> {
+    /// `x` through `projection`, as `[rows, heads, positions, head width]`.
+    fn split_heads(&self, x: &Tensor, projection: &Linear) -> Result<Tensor> {
         let shape = [x.size(0)? as isize, x.size(1)? as isize, self.heads as isize, -1];
-        Ok(x.linear(&weight.value(), None)?.reshape(shape)?.transpose(1, 2)?)
+        Ok(projection.forward(x)?.reshape(shape)?.transpose(1, 2)?)
     }
 }
 
@@ -151,8 +152,7 @@ impl FeedForward {
     fn load(weights: &mut Weights, config: &Config, layer: &str) -> Result<Self> {
         let (outer, inner, kind) = (config.d_model, config.d_ff, config.feed_forward_proj);
         let norm = Norm::load(weights, config, &format!("{layer}.layer_norm"))?;
-        let mut matrix =
-            |part, shape: [usize; 2]| weights.variable(format!("{layer}.DenseReluDense.{part}.weight"), &shape);
+        let mut matrix = |part, shape| weights.linear(&format!("{layer}.DenseReluDense.{part}"), &[], shape, false);
         Ok(Self {
             norm,
             kind,
@@ -164,13 +164,13 @@ impl FeedForward {
 
     pub fn forward(&self, x: &Tensor, dropout: f64) -> Result<Tensor> {
         let normed = self.norm.forward(x)?;
-        let mut hidden = self.kind.activate(&normed.linear(&self.input.value(), None)?)?;
+        let mut hidden = self.kind.activate(&self.input.forward(&normed)?)?;
         if let Some(linear_input) = &self.linear_input {
-            hidden = hidden.mul(&normed.linear(&linear_input.value(), None)?)?;
+            hidden = hidden.mul(&linear_input.forward(&normed)?)?;
         }
         // In Flan-T5 this projection reaches 190,000, and f16 ends at 65,504.
         let dtype = autocast_dtype().filter(|&dtype| dtype != DType::F16).unwrap_or(DType::F32);
-        residual(x, &autocast(dtype, || hidden.dropout(dropout)?.linear(&self.output.value(), None))?, dropout)
+        residual(x, &autocast(dtype, || self.output.forward(&hidden.dropout(dropout)?))?, dropout)
     }
 }
 

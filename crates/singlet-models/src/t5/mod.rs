@@ -19,7 +19,7 @@ pub(crate) use self::text::TextT5;
 use crate::architecture::block;
 use crate::batch::{IGNORED, key_mask, padded};
 use crate::error::{Result, require};
-use crate::files::{Source, Weights};
+use crate::files::{Parts, Source, Weights};
 use crate::generate::{Decoder, Delimiters, Generated, Search};
 
 pub(crate) const MODEL_TYPE: &str = "t5";
@@ -37,7 +37,7 @@ pub struct T5 {
     decoder: Stack,
     /// The output matrix, which in the original T5 is `shared` again.
     head: Variable,
-    parameters: Vec<(String, Variable)>,
+    parts: Parts,
     recomputes: bool,
 }
 
@@ -80,7 +80,7 @@ impl T5 {
             encoder,
             decoder,
             head,
-            parameters: weights.into_variables(),
+            parts: weights.into_parts(),
             recomputes: false,
         })
     }
@@ -199,9 +199,7 @@ impl Decoder for Reading<'_> {
 
 impl Module for T5 {
     fn visit(&self, visitor: &mut Visitor) {
-        for (name, variable) in &self.parameters {
-            visitor.parameter(name, variable);
-        }
+        self.parts.visit(visitor);
     }
 }
 

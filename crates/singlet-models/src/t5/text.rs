@@ -1,8 +1,8 @@
 //! T5 from text to text.
 
 use serde_json::{Value, json};
-use singlet::nn::Module;
-use singlet::{Device, Tensor, Variable};
+use singlet::nn::{Module, Visitor};
+use singlet::{Device, Tensor};
 
 use super::T5;
 use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
@@ -36,6 +36,12 @@ impl TextT5 {
     }
 }
 
+impl Module for TextT5 {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.network.visit(visitor);
+    }
+}
+
 impl Architecture for TextT5 {
     fn task(&self) -> Task {
         Task::Seq2Seq
@@ -43,10 +49,6 @@ impl Architecture for TextT5 {
 
     fn recipe(&self) -> Recipe {
         Recipe::new(3, 8, self.network.config.dropout_rate)
-    }
-
-    fn named_parameters(&self) -> Vec<(String, Variable)> {
-        self.network.named_parameters()
     }
 
     fn set_recompute(&mut self, recomputes: bool) -> Result<()> {

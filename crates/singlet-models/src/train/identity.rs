@@ -29,6 +29,7 @@ impl Identity {
         let shapes = checksum(state.iter().map(|(name, tensor)| format!("{name}{:?}", tensor.shape())));
         let weights: usize = state.values().map(|tensor| tensor.len()).sum();
         this.note("model", Some(format!("{} with {weights} weights (checksum {shapes})", model.task())));
+        this.note("rank of the adapters", model.lora_rank());
         this.note("precision", Some(model.precision()));
         let Preprocessing { prefix, max_length, max_target_length } = model.preprocessing();
         this.note("prefix", (!prefix.is_empty()).then(|| format!("`{prefix}`")));

@@ -77,7 +77,7 @@ pub struct Summary {
     pub interrupted: bool,
     /// How often a [`Run`] had to open its device again.
     pub lost_devices: usize,
-    /// The parameters that never had a gradient, and so are unchanged.
+    /// The trainable parameters that never had a gradient, and so are unchanged.
     pub parameters_without_gradient: Vec<String>,
 }
 
@@ -86,6 +86,7 @@ pub struct Trainer<'a> {
     model: &'a Model,
     device: Device,
     recipe: Recipe,
+    /// Those that are not frozen.
     parameters: Vec<(String, Variable)>,
     world: World,
     optimizer: DataParallel,
@@ -140,7 +141,9 @@ impl<'a> Trainer<'a> {
         }
         let mut training = model.encode(training, "training")?;
         training.retain(|example| !example.target.ids.is_empty());
-        let parameters = model.named_parameters();
+        let mut parameters = model.named_parameters();
+        parameters.retain(|(_, parameter)| parameter.is_trainable());
+        require(!parameters.is_empty(), "every parameter of the model is frozen")?;
         Ok(Self {
             model,
             device: parameters[0].1.value().device().clone(),

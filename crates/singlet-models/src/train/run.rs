@@ -163,7 +163,8 @@ impl<'a> Run<'a> {
             let saves = world.all_gather(keeper.is_some()).map_err(Error::from)?;
             require(saves.iter().all(|&one| one == saves[0]), "--out must be given to every rank, or to none")?;
         }
-        let (total_steps, parameters, rows) = (trainer.total_steps(), model.parameter_count(), self.training.len());
+        let (total_steps, rows) = (trainer.total_steps(), self.training.len());
+        let parameters: usize = trainer.parameters.iter().map(|(_, parameter)| parameter.value().len()).sum();
         tracing::info!("training {parameters} parameters on {rows} examples for {total_steps} steps");
         observe(Event::Started { total_steps, steps_done: trainer.summary.steps }).map_err(Failure::Callers)?;
 
@@ -222,6 +223,7 @@ impl<'a> Keeper<'a> {
             Some(identity) => identity,
             None => self.identity.insert(Identity::of(trainer, training).with_files(trainer.model, self.destination)?),
         };
+        trainer.model.require_base_kept(self.destination)?;
         if self.has_checkpoint {
             trainer.resume(&self.destination.checkpoint(), identity)?;
             self.saved_step = Some(trainer.summary.steps);

@@ -1,14 +1,15 @@
+use super::lora::Socket;
 use super::{Module, Visitor};
 use crate::{Device, Result, Tensor, Variable};
 
-/// `x @ weight^T + bias`.
+/// `x @ weight^T + bias`, and the term of its adapter if [`Lora`](super::Lora) has given it one.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Linear {
     /// `[outputs, inputs]`.
     pub weight: Variable,
     /// `[outputs]`.
     pub bias: Option<Variable>,
+    pub(super) socket: Socket,
 }
 
 impl Linear {
@@ -27,12 +28,16 @@ impl Linear {
 
     /// A layer over existing variables, which may be shared with another.
     pub fn from_weights(weight: Variable, bias: Option<Variable>) -> Self {
-        Self { weight, bias }
+        Self { weight, bias, socket: Socket::default() }
     }
 
     /// Maps `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.linear(&self.weight.value(), self.bias.as_ref().map(Variable::value).as_ref())
+        let y = x.linear(&self.weight.value(), self.bias.as_ref().map(Variable::value).as_ref())?;
+        match self.socket.adapter() {
+            Some(adapter) => y.add(adapter.forward(x)?),
+            None => Ok(y),
+        }
     }
 }
 
@@ -40,6 +45,8 @@ impl Module for Linear {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("weight", &self.weight);
         self.bias.iter().for_each(|bias| visitor.parameter("bias", bias));
+        self.socket.adapter().visit(visitor);
+        visitor.linear(self);
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashSet;
 
+use super::Linear;
 use crate::{DType, Error, Result, Tensor, Variable};
 
 /// Something that owns variables, and can name them.
@@ -56,7 +57,8 @@ pub trait Module {
     fn load_state(&self, state: &BTreeMap<String, Tensor>) -> Result<()> {
         let refuse = |reason: String| Error::Argument { op: "load_state", operands: String::new(), reason };
         let Visitor { found, aliases, .. } = Visitor::of(self);
-        let known: FxHashSet<&String> = found.iter().map(|found| &found.name).chain(&aliases).collect();
+        let known: FxHashSet<&String> =
+            found.iter().map(|found| &found.name).chain(aliases.iter().map(|(name, _)| name)).collect();
         if let Some(name) = state.keys().find(|name| !known.contains(name)) {
             return Err(refuse(format!("the module has nothing named `{name}`")));
         }
@@ -115,9 +117,10 @@ pub struct Visitor {
     prefix: String,
     found: Vec<Found>,
     seen: FxHashSet<u64>,
-    /// The later names of tied variables.
-    aliases: Vec<String>,
+    /// The later names of tied variables, with their ids.
+    aliases: Vec<(String, u64)>,
     modes: Vec<Mode>,
+    linear_layers: Vec<(String, Linear)>,
 }
 
 #[derive(Debug)]
@@ -128,13 +131,14 @@ struct Found {
 }
 
 impl Visitor {
-    fn of(module: &(impl Module + ?Sized)) -> Self {
+    pub(super) fn of(module: &(impl Module + ?Sized)) -> Self {
         let mut visitor = Self {
             prefix: String::new(),
             found: Vec::new(),
             seen: FxHashSet::default(),
             aliases: Vec::new(),
             modes: Vec::new(),
+            linear_layers: Vec::new(),
         };
         module.visit(&mut visitor);
         visitor
@@ -162,12 +166,24 @@ impl Visitor {
         self.modes.push(mode.clone());
     }
 
+    pub(super) fn linear(&mut self, layer: &Linear) {
+        self.linear_layers.push((self.prefix.trim_end_matches('.').into(), layer.clone()));
+    }
+
+    pub(super) fn linear_layers(&self) -> &[(String, Linear)] {
+        &self.linear_layers
+    }
+
+    pub(super) fn is_tied(&self, variable: &Variable) -> bool {
+        self.aliases.iter().any(|&(_, id)| id == variable.id())
+    }
+
     fn add(&mut self, name: &str, variable: &Variable, is_parameter: bool) {
         let name = format!("{}{name}", self.prefix);
         if self.seen.insert(variable.id()) {
             self.found.push(Found { name, variable: variable.clone(), is_parameter });
         } else {
-            self.aliases.push(name);
+            self.aliases.push((name, variable.id()));
         }
     }
 }

@@ -28,6 +28,9 @@ pub struct Flags {
     /// The width of its feed-forward blocks or LSTMs [default: 128; pointer-generator: 100]
     #[arg(long, value_name = "N", value_parser = positive, help_heading = "Model")]
     hidden_size: Option<usize>,
+    /// Freeze the model, and train adapters of this rank beside its linear layers
+    #[arg(long, value_name = "RANK", value_parser = positive, help_heading = "Model")]
+    pub lora: Option<usize>,
     /// Compute each layer's activations again in the backward pass, to save memory
     #[arg(long, help_heading = "Model")]
     pub recompute: bool,

@@ -159,6 +159,9 @@ fn model(flags: &Flags, training: &[Example], device: &Device) -> Result<Model> 
         BadInput("a classifier's targets are labels, so --max-target-length does not apply".into())
     );
     model.set_preprocessing(flags.data.apply(model.preprocessing().clone()))?;
+    if let Some(rank) = flags.lora {
+        model.add_lora(rank)?;
+    }
     model.set_recompute(flags.recompute)?;
     flags.precision.apply(&mut model, device)?;
     Ok(model)

@@ -1,12 +1,14 @@
 //! A model of any supported architecture, from texts to predictions.
 
+mod adapters;
+
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use singlet::nn::{Module, Visitor};
+use singlet::nn::{Lora, Module, Visitor};
 use singlet::{Device, Precision, Tensor, Variable, no_grad};
 
 use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, target_count};
@@ -67,6 +69,7 @@ pub struct Model {
     precision: Precision,
     /// The folder or the name that it was loaded from.
     origin: Option<PathBuf>,
+    lora: Option<Lora>,
 }
 
 impl Model {
@@ -118,7 +121,7 @@ impl Model {
     fn new(architecture: Box<dyn Architecture>) -> Self {
         let mut preprocessing = Preprocessing::default();
         preprocessing.max_length = preprocessing.max_length.min(architecture.longest_input());
-        Self { architecture, preprocessing, precision: Precision::F32, origin: None }
+        Self { architecture, preprocessing, precision: Precision::F32, origin: None, lora: None }
     }
 
     /// What the model reads beside each text, and so what every example must have.
@@ -136,7 +139,7 @@ impl Model {
         self.architecture.recipe()
     }
 
-    /// The weights, under the names that they are saved by.
+    /// The weights, under the names that they are saved by, and any adapters.
     pub fn named_parameters(&self) -> Vec<(String, Variable)> {
         self.architecture.named_parameters()
     }
@@ -180,9 +183,11 @@ impl Model {
     }
 
     /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5 or encoder.
+    ///
+    /// [Adapters](Self::add_lora) are merged into the saved weights, and also written for PEFT in the folder `adapter`.
     pub fn save(&self, destination: &Destination) -> Result<()> {
         let mut folder = destination.stage()?;
-        folder.write_weights(&self.named_parameters())?;
+        self.write_weights(&mut folder, destination)?;
         folder.write_json(PREPROCESSING, &self.preprocessing)?;
         self.architecture.describe(&mut folder, self.preprocessing.max_target_length)?;
         folder.commit()
@@ -203,9 +208,12 @@ impl Model {
 
     /// A checksum of the files that it was loaded from, unless saving in `destination` replaces them.
     pub(crate) fn checksum_of_files(&self, destination: &Destination) -> Result<Option<u32>> {
-        let is_kept = |origin: &&PathBuf| origin.canonicalize().ok() != destination.path().canonicalize().ok();
         let checksum = |origin: &PathBuf| Weights::open(&Source::open(origin)?, &Device::cpu())?.checksum();
-        self.origin.as_ref().filter(is_kept).map(checksum).transpose()
+        self.origin.as_ref().filter(|_| !self.came_from(destination)).map(checksum).transpose()
+    }
+
+    fn came_from(&self, destination: &Destination) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.canonicalize().ok() == destination.path().canonicalize().ok())
     }
 
     /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.
@@ -332,9 +340,7 @@ impl Model {
 
 impl Module for Model {
     fn visit(&self, visitor: &mut Visitor) {
-        for (name, variable) in self.architecture.named_parameters() {
-            visitor.parameter(&name, &variable);
-        }
+        self.architecture.visit(visitor);
     }
 }
 

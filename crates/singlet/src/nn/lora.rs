@@ -1,0 +1,173 @@
+//! Low-rank adaptation (Hu et al., 2021), in the files of Hugging Face's PEFT.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::linear::fan_in_uniform;
+use super::{Linear, Module, Visitor, require};
+use crate::replacement::Replacement;
+use crate::{DType, Error, Result, Tensor, Variable, autocast, safetensors};
+
+/// Small trainable matrices beside the frozen weights of a model's [`Linear`] layers.
+///
+/// Each layer computes as if its weight were `weight + alpha / rank * B @ A`, where `A` is `[rank, inputs]` and `B`
+/// starts at zero. The model lists the two among its parameters, as `NAME.lora_A.weight` and `NAME.lora_B.weight`. As a
+/// [`Module`] of its own this has only those, under PEFT's names, so [`load_state`](Module::load_state) reads back what
+/// [`save`](Self::save) wrote.
+///
+/// ```
+/// use singlet::nn::{Linear, Lora, Module};
+/// use singlet::optim::AdamW;
+///
+/// let model = vec![Linear::new(64, 64, &singlet::Device::cpu())?, Linear::new(64, 2, &singlet::Device::cpu())?];
+/// let lora = Lora::attach(&model, 4, 8.0, |name| name == "0")?;
+/// let optimizer = AdamW::new(lora.parameters());
+/// // Train, and then:
+/// # let folder = tempfile::tempdir().unwrap();
+/// lora.save(&folder, "owner/base-model")?;
+/// lora.merge()?;
+/// # Ok::<(), singlet::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Lora {
+    rank: usize,
+    alpha: f64,
+    layers: Vec<(String, Linear, Adapter)>,
+    /// The parameters that were trainable before.
+    frozen: Vec<Variable>,
+}
+
+/// One layer's two matrices.
+#[derive(Clone, Debug)]
+pub(super) struct Adapter {
+    down: Variable,
+    up: Variable,
+    scale: f64,
+}
+
+/// Where a layer and its clones hold their adapter.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Socket(Arc<Mutex<Option<Adapter>>>);
+
+impl Lora {
+    /// Freezes `model`, and gives an adapter to each of its linear layers whose dotted name `is_target`.
+    ///
+    /// A layer that has one already, or whose weight is tied to another, is an error, and then nothing has changed.
+    pub fn attach(
+        model: &(impl Module + ?Sized),
+        rank: usize,
+        alpha: f64,
+        is_target: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
+        require("Lora", rank > 0 && alpha.is_finite() && alpha > 0.0, || {
+            format!("the rank and alpha must be above 0, not {rank} and {alpha}")
+        })?;
+        let (visitor, mut layers) = (Visitor::of(model), Vec::new());
+        for (name, layer) in visitor.linear_layers().iter().filter(|(name, _)| is_target(name)) {
+            require("Lora", layer.socket.adapter().is_none(), || format!("`{name}` has an adapter already"))?;
+            require("Lora", !visitor.is_tied(&layer.weight), || {
+                format!("the weight of `{name}` is tied, so merging would change another layer too; leave it out")
+            })?;
+            layers.push((name.clone(), layer.clone(), Adapter::new(&layer.weight.value(), rank, alpha)?));
+        }
+        require("Lora", !layers.is_empty(), || "no linear layer of the model is a target".into())?;
+
+        let frozen: Vec<Variable> = model.parameters().into_iter().filter(Variable::is_trainable).collect();
+        frozen.iter().for_each(|parameter| parameter.set_trainable(false));
+        layers.iter().for_each(|(_, layer, adapter)| *layer.socket.0.lock() = Some(adapter.clone()));
+        Ok(Self { rank, alpha, layers, frozen })
+    }
+
+    /// The rank of the adapters.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// Writes `adapter_config.json` and `adapter_model.safetensors` in `folder`, for PEFT to load onto the model that
+    /// has the Hub name or the path `base_model`.
+    pub fn save(&self, folder: impl AsRef<Path>, base_model: &str) -> Result<()> {
+        let config = json!({
+            "peft_type": "LORA",
+            "base_model_name_or_path": base_model,
+            "r": self.rank,
+            "lora_alpha": self.alpha,
+            "target_modules": self.layers.iter().map(|(name, ..)| name).collect::<Vec<_>>(),
+        });
+        let (folder, path) = (folder.as_ref(), folder.as_ref().join("adapter_config.json"));
+        let failed = |error| Error::File { path: path.clone(), reason: format!("cannot be written: {error}") };
+        std::fs::create_dir_all(folder).map_err(failed)?;
+        let replacement = Replacement::of(&path).map_err(failed)?;
+        writeln!(&replacement.file, "{config:#}").map_err(failed)?;
+        safetensors::save(folder.join("adapter_model.safetensors"), self.state())?;
+        replacement.commit().map_err(failed)
+    }
+
+    /// The [`state`](Module::state) that `model` would have after a [`merge`](Self::merge). Training can go on.
+    pub fn merged_state(&self, model: &(impl Module + ?Sized)) -> Result<BTreeMap<String, Tensor>> {
+        let mut state = model.state();
+        for (name, variable) in model.named_parameters() {
+            if let Some((_, layer, adapter)) = self.layers.iter().find(|(_, layer, _)| layer.weight == variable) {
+                state.insert(name, adapter.added_to(&layer.weight)?);
+            } else if self.layers.iter().any(|(.., adapter)| [&adapter.down, &adapter.up].contains(&&variable)) {
+                state.remove(&name);
+            }
+        }
+        Ok(state)
+    }
+
+    /// Adds the adapters to the weights, takes them out of the model, and thaws what [`attach`](Self::attach) froze.
+    pub fn merge(self) -> Result<()> {
+        for (_, layer, adapter) in &self.layers {
+            layer.weight.assign(&adapter.added_to(&layer.weight)?)?;
+            *layer.socket.0.lock() = None;
+        }
+        self.frozen.iter().for_each(|parameter| parameter.set_trainable(true));
+        Ok(())
+    }
+}
+
+impl Module for Lora {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.layers.iter().for_each(|(name, _, adapter)| visitor.module(&format!("base_model.model.{name}"), adapter));
+    }
+}
+
+impl Socket {
+    pub fn adapter(&self) -> Option<Adapter> {
+        self.0.lock().clone()
+    }
+}
+
+impl Adapter {
+    fn new(weight: &Tensor, rank: usize, alpha: f64) -> Result<Self> {
+        let &[outputs, inputs] = weight.shape() else {
+            return Err(Tensor::refuse("Lora", &[weight], "the weight of a linear layer has two axes"));
+        };
+        let down = fan_in_uniform(&[rank, inputs], inputs, weight.device())?.value().detach().cast(weight.dtype());
+        let up = Tensor::zeros(&[outputs, rank], weight.dtype(), weight.device())?.contiguous();
+        Ok(Self { down: Variable::new(down), up: Variable::new(up), scale: alpha / rank as f64 })
+    }
+
+    /// What it adds to the layer's output.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.linear(&self.down.value(), None)?.mul(self.scale)?.linear(&self.up.value(), None)
+    }
+
+    fn added_to(&self, weight: &Variable) -> Result<Tensor> {
+        let [wide, up, down] = [weight, &self.up, &self.down].map(|variable| variable.value().detach().widened());
+        let change = autocast(DType::F32, || up.matmul(&down))?.mul(self.scale)?;
+        Ok(wide.add(change)?.cast(weight.value().dtype()))
+    }
+}
+
+impl Module for Adapter {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.parameter("lora_A.weight", &self.down);
+        visitor.parameter("lora_B.weight", &self.up);
+    }
+}
