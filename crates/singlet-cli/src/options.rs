@@ -1,13 +1,13 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
-use singlet_models::data::{Column, Columns};
-use singlet_models::{Companion, Model};
+use singlet_models::data::{self, Column, Columns, Example};
+use singlet_models::{Companion, Model, Task};
 
 use crate::terminal::BadInput;
 use crate::{profile, terminal};
@@ -81,7 +81,7 @@ pub struct ColumnFlags {
     /// The column of inputs, by name or by number from 1 [default: text, or 1 without a header]
     #[arg(long, value_name = "COLUMN")]
     text_column: Option<Column>,
-    /// The column of targets, by name or by number from 1 [default: target, or 2 without a header]
+    /// The column of targets, by name or by number from 1 [default: target, or 2 without a header; causal: none]
     #[arg(long, value_name = "COLUMN")]
     target_column: Option<Column>,
     /// The column of second texts, for a model that compares two [default: none]
@@ -102,6 +102,25 @@ impl ColumnFlags {
         let is_ignored = self.features_column.is_some() && model.companion() != Companion::Features;
         ensure!(!is_ignored, BadInput("the model reads no features, so --features-column does not apply".into()));
         Ok(())
+    }
+
+    /// Whether `model` is to learn, or be judged on, whole texts and not their targets.
+    pub fn are_whole_texts(&self, model: &Path) -> Result<bool> {
+        let are_whole = self.target_column.is_none() && Model::task_of(model)? == Task::Causal;
+        if are_whole {
+            terminal::note("the loss is over whole texts; for targets that follow them, pass --target-column");
+        }
+        Ok(are_whole)
+    }
+
+    /// Reads examples to train or evaluate on.
+    pub fn read(&self, path: &Path, are_whole_texts: bool) -> Result<Vec<Example>> {
+        if !are_whole_texts {
+            return Ok(data::read(path, &self.columns())?);
+        }
+        let mut texts = data::read_unlabelled(path, &self.columns())?;
+        texts.retain(|example| !example.text.trim().is_empty());
+        Ok(texts)
     }
 
     pub fn columns(&self) -> Columns {

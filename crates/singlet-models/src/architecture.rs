@@ -22,6 +22,8 @@ pub enum Task {
     Classify,
     /// Another text.
     Seq2Seq,
+    /// What follows it. Such a model learns each example's target or, if the examples have none, their whole texts.
+    Causal,
 }
 
 impl fmt::Display for Task {
@@ -29,6 +31,7 @@ impl fmt::Display for Task {
         f.pad(match self {
             Self::Classify => "classify",
             Self::Seq2Seq => "seq2seq",
+            Self::Causal => "causal",
         })
     }
 }

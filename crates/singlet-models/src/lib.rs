@@ -37,6 +37,7 @@ mod classifier;
 mod error;
 mod files;
 mod generate;
+mod llama;
 mod metrics;
 mod model;
 mod pointer_generator;

@@ -9,8 +9,8 @@ pub struct Evaluation {
     /// The mean loss over all target tokens or labels, without dropout.
     #[serde(rename = "eval_loss")]
     pub loss: f64,
-    /// The share of predictions that equal their target.
-    pub accuracy: f64,
+    /// The share of predictions that equal their target. Whole texts, as a causal model may learn them, have none.
+    pub accuracy: Option<f64>,
     /// For generated text, the mean ROUGE-L F-measure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rouge_l: Option<f64>,
@@ -44,7 +44,7 @@ impl Evaluation {
         let predictions = total(|tally| tally.predictions as f64);
         Self {
             loss: total(|tally| tally.loss) / total(|tally| tally.terms as f64),
-            accuracy: total(|tally| tally.matches) / predictions,
+            accuracy: (predictions > 0.0).then(|| total(|tally| tally.matches) / predictions),
             rouge_l: tallies.iter().filter_map(|tally| tally.rouge_l).reduce(|a, b| a + b).map(|sum| sum / predictions),
         }
     }

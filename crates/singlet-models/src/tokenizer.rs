@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tokenizers::{PostProcessor, TruncationParams, truncate_encodings};
 
-use crate::architecture::Tokens;
+use crate::architecture::{Prediction, Tokens};
 use crate::error::{Error, Result, require};
 use crate::files::{Source, Staging, parse_tokenizer, use_tokenizer};
+use crate::generate::Generated;
 
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -40,10 +41,13 @@ impl Tokenizer {
         Ok(Self { inner, path, definition, config: source.optional_json(TOKENIZER_CONFIG)? })
     }
 
-    /// The ids of `text`, without special tokens around them.
-    pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
-        let encoding = use_tokenizer(&self.path, || self.inner.encode_fast(text, false))?;
-        Ok(signed(encoding.get_ids()))
+    /// The ids of `text` and then `end`, with no other special token, and at most `limit` in all.
+    pub fn encode_ending(&self, text: &str, end: i32, limit: usize) -> Result<Tokens> {
+        let mut ids = signed(use_tokenizer(&self.path, || self.inner.encode_fast(text, false))?.get_ids());
+        let truncated = ids.len() >= limit;
+        ids.truncate(limit - 1);
+        ids.push(end);
+        Ok(Tokens { ids, truncated })
     }
 
     /// A text or a pair among its special tokens, in at most `limit` ids, and each id's token type. As in
@@ -67,8 +71,18 @@ impl Tokenizer {
         Ok((Tokens { ids: signed(encoding.get_ids()), truncated }, signed(encoding.get_type_ids())))
     }
 
+    /// What a model generated, as text. It is whole if it closes with one of the `ends`.
+    pub fn prediction(&self, output: &Generated, ends: &[i32]) -> Result<Prediction> {
+        let whole = output.tokens.split_last().filter(|(last, _)| ends.contains(last));
+        Ok(Prediction {
+            text: self.decode(whole.map_or(&output.tokens, |(_, text)| text))?,
+            score: f64::from(output.mean_log_probability()).exp(),
+            cut_off: whole.is_none(),
+        })
+    }
+
     /// The text of `ids`, without special tokens.
-    pub fn decode(&self, ids: &[i32]) -> Result<String> {
+    fn decode(&self, ids: &[i32]) -> Result<String> {
         let ids: Vec<u32> = ids.iter().map(|&id| id as u32).collect();
         let text = use_tokenizer(&self.path, || self.inner.decode(&ids, true))?;
         if self.config.as_ref().is_some_and(|config| config["clean_up_tokenization_spaces"] == true) {

@@ -70,7 +70,7 @@ fn it_learns_to_inflect_and_copies_characters_that_it_never_saw() {
     let mut decoding = Decoding::default();
     for beams in [1, 3] {
         decoding.beams = beams;
-        assert!(model.evaluate(&examples, &decoding).unwrap().accuracy > 0.95);
+        assert!(model.evaluate(&examples, &decoding).unwrap().accuracy > Some(0.95));
     }
     let stranger = Example::unlabelled("dж").with_features("N;PL");
     assert_eq!(model.predict(&[stranger], &decoding).unwrap()[0].text, "dжs");
@@ -135,7 +135,7 @@ mod reference {
             return singlet_tests::skip("sixty epochs of Turkish, which are run on the CPU");
         }
         let (model, _) = turkish(Span::Epochs(60), &crate::device());
-        let accuracy = model.evaluate(&examples("turkish-dev.tsv"), &Decoding::default()).unwrap().accuracy;
+        let accuracy = model.evaluate(&examples("turkish-dev.tsv"), &Decoding::default()).unwrap().accuracy.unwrap();
         println!("exact match: {accuracy}");
         assert!(accuracy >= 0.76);
     }

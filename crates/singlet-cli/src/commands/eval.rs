@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use singlet::{DeviceOptions, Report};
-use singlet_models::{Evaluation, Model, data};
+use singlet_models::{Evaluation, Model};
 
 use super::predict::DecodingFlags;
 use crate::options::{self, ColumnFlags, PrecisionFlag};
@@ -40,7 +40,7 @@ struct Output {
 }
 
 pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
-    let examples = data::read(&flags.data, &flags.columns.columns())?;
+    let examples = flags.columns.read(&flags.data, flags.columns.are_whole_texts(&flags.model)?)?;
     let device = options::open(device)?;
     let mut model = Model::load(&flags.model, &device)?;
     flags.precision.apply(&mut model, &device)?;
@@ -56,6 +56,8 @@ pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
 
 pub fn print(evaluation: &Evaluation) -> Result<()> {
     print_field("eval_loss", format_args!("{:.4}", evaluation.loss))?;
-    print_field("accuracy", format_args!("{:.1}%", 100.0 * evaluation.accuracy))?;
+    if let Some(accuracy) = evaluation.accuracy {
+        print_field("accuracy", format_args!("{:.1}%", 100.0 * accuracy))?;
+    }
     evaluation.rouge_l.map_or(Ok(()), |rouge_l| print_field("rouge_l", format_args!("{rouge_l:.4}")))
 }

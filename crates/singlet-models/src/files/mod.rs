@@ -27,6 +27,8 @@ const ADAPTER_FILES: [&str; 2] = ["adapter/adapter_config.json", "adapter/adapte
 
 /// The most layers that a config may give a stack.
 pub(crate) const MAX_LAYERS: usize = 1024;
+/// A tensor has no more elements than this, and the product of two such sizes cannot overflow.
+pub(crate) const MAX_SIZE: usize = i32::MAX as usize;
 
 /// Editors on Windows put it before UTF-8.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -3,18 +3,18 @@
 
 use super::{Choice, Generated};
 
-pub(super) struct Beams {
+pub(super) struct Beams<'a> {
     width: usize,
-    end: i32,
+    ends: &'a [i32],
     /// The sequences still growing, likeliest first. There are none once the search is done.
     open: Vec<Generated>,
     /// The best `width` sequences that have ended, best first.
     finished: Vec<Generated>,
 }
 
-impl Beams {
-    pub fn new(width: usize, end: i32) -> Self {
-        Self { width, end, open: vec![Generated::default()], finished: Vec::new() }
+impl<'a> Beams<'a> {
+    pub fn new(width: usize, ends: &'a [i32]) -> Self {
+        Self { width, ends, open: vec![Generated::default()], finished: Vec::new() }
     }
 
     /// The sequence in each of the decoder's `width` rows. Rows that are not needed repeat another.
@@ -31,10 +31,10 @@ impl Beams {
         candidates.sort_by(|a, b| total(b).total_cmp(&total(a)));
 
         let mut parents = Vec::with_capacity(self.width);
-        for (rank, (beam, choice)) in candidates.into_iter().take(2 * self.width).enumerate() {
+        for (rank, (beam, choice)) in candidates.into_iter().take((1 + self.ends.len()) * self.width).enumerate() {
             let mut sequence = previous[beam].clone();
             sequence.push(choice);
-            if is_last || choice.token == self.end {
+            if is_last || self.ends.contains(&choice.token) {
                 self.finished.extend((rank < self.width).then_some(sequence));
             } else if self.open.len() < self.width {
                 self.open.push(sequence);
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_less_likely_start_can_win() {
-        let mut beams = Beams::new(2, 0);
+        let mut beams = Beams::new(2, &[0]);
         assert_eq!(beams.advance(&[choices([0.1, 0.5, 0.4]), choices([0.1, 0.5, 0.4])], false), [0, 0]);
         beams.advance(&[choices([0.4, 0.3, 0.3]), choices([0.9, 0.05, 0.05])], false);
         assert!(beams.is_done());

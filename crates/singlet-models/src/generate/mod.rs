@@ -1,10 +1,12 @@
 //! Choosing tokens one after another: greedily, or by beam search.
 
 mod beams;
+mod cache;
 
 use singlet::Tensor;
 
 use self::beams::Beams;
+pub(crate) use self::cache::{KeysAndValues, Past};
 use crate::error::{Error, Result, require};
 
 /// The tokens that a model generated for one input.
@@ -39,9 +41,9 @@ pub(crate) trait Decoder {
 
 /// The tokens that start and end a sequence.
 #[derive(Clone, Copy)]
-pub(crate) struct Delimiters {
+pub(crate) struct Delimiters<'a> {
     pub start: i32,
-    pub end: i32,
+    pub ends: &'a [i32],
 }
 
 #[derive(Clone, Copy)]
@@ -81,7 +83,7 @@ impl Search {
     }
 
     fn greedy(self, decoder: &mut impl Decoder, inputs: usize, delimiters: Delimiters) -> Result<Vec<Generated>> {
-        let ended = |output: &Generated| output.tokens.last() == Some(&delimiters.end);
+        let ended = |output: &Generated| output.tokens.last().is_some_and(|last| delimiters.ends.contains(last));
         let mut outputs = vec![Generated::default(); inputs];
         for _ in 0..self.max_new_tokens {
             let last: Vec<i32> = outputs.iter().map(|output| last_token(output, delimiters)).collect();
@@ -98,11 +100,11 @@ impl Search {
     }
 
     fn beam_search(self, decoder: &mut impl Decoder, inputs: usize, delimiters: Delimiters) -> Result<Vec<Generated>> {
-        let mut searches: Vec<Beams> = (0..inputs).map(|_| Beams::new(self.beams, delimiters.end)).collect();
+        let mut searches: Vec<Beams> = (0..inputs).map(|_| Beams::new(self.beams, delimiters.ends)).collect();
         for length in 1..=self.max_new_tokens {
             let last: Vec<i32> = searches.iter().flat_map(Beams::rows).map(|row| last_token(row, delimiters)).collect();
-            // One of a row's choices may end it, and it may still have to fill every beam.
-            let choices = several_likeliest(&decoder.step(&last)?, self.beams + 1)?;
+            // Some of a row's choices may end it, and it may still have to fill every beam.
+            let choices = several_likeliest(&decoder.step(&last)?, self.beams + delimiters.ends.len())?;
             let mut parents = Vec::with_capacity(last.len());
             for (input, (search, choices)) in searches.iter_mut().zip(choices.chunks(self.beams)).enumerate() {
                 let beams = search.advance(choices, length == self.max_new_tokens);

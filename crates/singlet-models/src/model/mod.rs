@@ -1,26 +1,25 @@
 //! A model of any supported architecture, from texts to predictions.
 
 mod adapters;
+mod encoding;
+mod family;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use singlet::nn::{Lora, Module, Visitor};
 use singlet::{Device, Precision, Tensor, Variable, no_grad};
 
+use self::family::Family;
 use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, target_count};
-use crate::bert::{self, Bert};
-use crate::classifier::{self, Classifier, ClassifierSize};
-use crate::data::{Example, Labels};
-use crate::error::{Error, Result, list, quoted, require};
-use crate::files::{CONFIG, Destination, Source, Weights};
+use crate::classifier::{Classifier, ClassifierSize};
+use crate::data::Example;
+use crate::error::{Error, Result, require};
+use crate::files::{Destination, Source, Weights};
 use crate::generate::Search;
 use crate::metrics::{Evaluation, Tally};
-use crate::pointer_generator::{self, PointerGenerator, PointerGeneratorSize};
-use crate::t5::{self, TextT5};
+use crate::pointer_generator::{PointerGenerator, PointerGeneratorSize};
 use crate::train::Recipe;
 
 const PREPROCESSING: &str = "singlet.json";
@@ -84,21 +83,14 @@ impl Model {
         Self::open(name.as_ref(), Some(examples), device)
     }
 
+    /// The [`task`](Self::task) of the model that [`load`](Self::load) would give. It reads no weights.
+    pub fn task_of(name: impl AsRef<Path>) -> Result<Task> {
+        Ok(Family::of(&Source::open(name.as_ref())?)?.task())
+    }
+
     fn open(name: &Path, training: Option<&[Example]>, device: &Device) -> Result<Self> {
         let source = Source::open(name)?;
-        let architecture: Box<dyn Architecture> = match source.json::<Value>(CONFIG)?["model_type"].as_str() {
-            Some(t5::MODEL_TYPE) => Box::new(TextT5::load(&source, device)?),
-            Some(classifier::MODEL_TYPE) => Box::new(Classifier::load(&source, device)?),
-            Some(pointer_generator::MODEL_TYPE) => Box::new(PointerGenerator::load(&source, device)?),
-            Some(family) if bert::MODEL_TYPES.contains(&family) => Box::new(Bert::load(&source, training, device)?),
-            Some(other) => {
-                return Err(source.error(format!(
-                    "the architecture `{other}` is not supported\n\
-                     help: use a T5, Flan-T5, BERT, RoBERTa or XLM-R model, or one that Singlet saved"
-                )));
-            }
-            None => return Err(source.error(format!("{CONFIG} has no `model_type` to name the architecture"))),
-        };
+        let architecture = Family::of(&source)?.load(&source, training, device)?;
         let mut model = Self { origin: Some(name.into()), ..Self::new(architecture) };
         if let Some(preprocessing) = source.optional_json(PREPROCESSING)? {
             model
@@ -182,7 +174,7 @@ impl Model {
         self.architecture.set_recompute(recomputes)
     }
 
-    /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5 or encoder.
+    /// Saves the weights, configuration and tokenizer. `transformers` can load a saved T5, Llama or encoder.
     ///
     /// [Adapters](Self::add_lora) are merged into the saved weights, and also written for PEFT in the folder `adapter`.
     pub fn save(&self, destination: &Destination) -> Result<()> {
@@ -216,35 +208,6 @@ impl Model {
         self.origin.as_ref().is_some_and(|origin| origin.canonicalize().ok() == destination.path().canonicalize().ok())
     }
 
-    /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.
-    pub(crate) fn encode(&self, examples: &[Example], role: &str) -> Result<Vec<Encoded>> {
-        require(!examples.is_empty(), format!("there are no {role} examples"))?;
-        self.check_companions(examples, role)?;
-        let labels = Labels::of(examples);
-        if self.task() == Task::Classify || labels.recur() {
-            labels.warn_of_twins();
-        }
-        let mut encoded = Vec::with_capacity(examples.len());
-        let mut unknown = Vec::new();
-        for (number, example) in (1..).zip(examples) {
-            let missing = || Error::Request(format!("{role} example {number} has no target"));
-            let text = example.target.as_deref().ok_or_else(missing)?;
-            let target = self.architecture.encode_target(text, self.preprocessing.max_target_length)?;
-            unknown.extend(target.ids.is_empty().then_some(text));
-            encoded.push(Encoded { target, ..self.encode_input(example)? });
-        }
-        if !unknown.is_empty() {
-            let (count, labels) = (unknown.len(), list(BTreeSet::from_iter(unknown).into_iter().map(quoted)));
-            require(count < examples.len(), format!("the model knows none of the {role} labels: {labels}"))?;
-            tracing::warn!(
-                "{count} {role} row(s) have a label that the model does not know: {labels}; \
-                 they count as wrong, and are left out of the loss"
-            );
-        }
-        self.warn_of_truncation(&encoded, role);
-        Ok(encoded)
-    }
-
     /// The mean loss over the batch's target ids, in the model's precision.
     pub(crate) fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
         self.precision.run(|| self.architecture.loss(batch, dropout))
@@ -252,8 +215,10 @@ impl Model {
 
     pub(crate) fn tally(&self, examples: &[Example], encoded: &[Encoded], decoding: &Decoding) -> Result<Tally> {
         let mut tally = Tally::default();
-        for (prediction, example) in self.predict_encoded(encoded, decoding)?.iter().zip(examples) {
-            tally.score(&prediction.text, example.target.as_deref().unwrap_or_default(), self.task() != Task::Classify);
+        // Either all examples have a target or none has, and whole texts leave nothing to predict.
+        let targets: Vec<&str> = examples.iter().filter_map(|example| example.target.as_deref()).collect();
+        for (prediction, target) in self.predict_encoded(&encoded[..targets.len()], decoding)?.iter().zip(targets) {
+            tally.score(&prediction.text, target, self.task() != Task::Classify);
         }
         let mut known: Vec<&Encoded> = encoded.iter().filter(|example| !example.target.ids.is_empty()).collect();
         known.sort_by_key(|example| example.source.ids.len());
@@ -265,38 +230,6 @@ impl Model {
             return Err(Error::NonFinite(format!("the evaluation loss is {}", tally.loss)));
         }
         Ok(tally)
-    }
-
-    fn check_companions(&self, examples: &[Example], role: &str) -> Result<()> {
-        let pairs = examples.iter().filter(|example| example.pair.is_some()).count();
-        let featured = examples.iter().filter(|example| example.features.is_some()).count();
-        let refuse = |cause: &str| Err(Error::Request(format!("the {role} examples {cause}")));
-        match self.companion() {
-            Companion::Pair if pairs < examples.len() => {
-                return refuse("need a second text each, since the model reads pairs\nhelp: pass --pair-column");
-            }
-            Companion::Features if featured < examples.len() => {
-                return refuse("need features, since the model was trained with them\nhelp: pass --features-column");
-            }
-            Companion::Nothing | Companion::Features if pairs > 0 => {
-                return refuse(
-                    "are pairs, and the model reads single texts\n\
-                     help: leave out --pair-column, or train a BERT, RoBERTa or XLM-R model on the pairs",
-                );
-            }
-            // A file's third column is taken for features unasked, so this is no error.
-            Companion::Nothing | Companion::Pair if featured > 0 => {
-                tracing::warn!("the model reads no features, so those of the {role} examples are ignored");
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn encode_input(&self, example: &Example) -> Result<Encoded> {
-        let Preprocessing { prefix, max_length, .. } = &self.preprocessing;
-        let prefixed = Example { text: format!("{prefix}{}", example.text), ..example.clone() };
-        self.architecture.encode_input(&prefixed, *max_length)
     }
 
     fn predict_encoded(&self, encoded: &[Encoded], decoding: &Decoding) -> Result<Vec<Prediction>> {
@@ -324,17 +257,6 @@ impl Model {
             tracing::warn!("{cut_off} of {} outputs were cut off at {max_new_tokens} tokens", encoded.len());
         }
         Ok(predictions.into_iter().map(|(_, prediction)| prediction).collect())
-    }
-
-    fn warn_of_truncation(&self, encoded: &[Encoded], role: &str) {
-        let warn = |part: &str, limit: usize, truncated: fn(&&Encoded) -> bool| {
-            let count = encoded.iter().filter(truncated).count();
-            if count > 0 {
-                tracing::warn!("{count} of {} {role} {part} were truncated to {limit} tokens", encoded.len());
-            }
-        };
-        warn("texts", self.preprocessing.max_length, |example| example.source.truncated);
-        warn("targets", self.preprocessing.max_target_length, |example| example.target.truncated);
     }
 }
 

@@ -151,7 +151,7 @@ impl Architecture for PointerGenerator {
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {
         let mut reading = self.read(batch, search.beams, 0.0)?;
-        let outputs = search.run(&mut reading, batch.len(), Delimiters { start: START, end: END })?;
+        let outputs = search.run(&mut reading, batch.len(), Delimiters { start: START, ends: &[END] })?;
         let character = |&column: &i32| self.config.alphabet.character(reading.outputs.id(column));
         let as_text = |output: &Generated| Prediction {
             text: output.tokens.iter().filter_map(character).collect(),

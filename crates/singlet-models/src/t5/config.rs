@@ -5,10 +5,7 @@ use singlet::Tensor;
 
 use super::MODEL_TYPE;
 use crate::error::Result;
-use crate::files::{CONFIG, MAX_LAYERS, Source};
-
-/// A tensor has no more elements than this, and the product of two such sizes cannot overflow.
-const MAX_SIZE: usize = i32::MAX as usize;
+use crate::files::{CONFIG, MAX_LAYERS, MAX_SIZE, Source};
 
 /// The fields have the names and the defaults that `transformers` gives them.
 #[derive(Debug, Deserialize)]

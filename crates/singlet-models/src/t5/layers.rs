@@ -3,11 +3,11 @@
 use singlet::nn::Linear;
 use singlet::{AttentionOptions, DType, Tensor, Variable, autocast, autocast_dtype};
 
-use super::cache::{KeysAndValues, Past};
 use super::config::{Config, FeedForwardKind};
 use super::position::{Buckets, PositionBias};
 use crate::error::Result;
 use crate::files::Weights;
+use crate::generate::{KeysAndValues, Past};
 
 /// The encoder or the decoder.
 pub(super) struct Stack {

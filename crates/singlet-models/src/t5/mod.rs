@@ -1,6 +1,5 @@
 //! T5 (Raffel et al., 2020), with the changes of v1.1 that Flan-T5 has too.
 
-mod cache;
 mod config;
 mod layers;
 mod position;
@@ -12,7 +11,6 @@ use std::path::Path;
 use singlet::nn::{Module, Visitor};
 use singlet::{AttentionOptions, Device, Tensor, Variable, no_grad};
 
-use self::cache::{KeysAndValues, Past};
 use self::config::Config;
 use self::layers::Stack;
 pub(crate) use self::text::TextT5;
@@ -20,7 +18,7 @@ use crate::architecture::block;
 use crate::batch::{IGNORED, key_mask, padded};
 use crate::error::{Result, require};
 use crate::files::{Parts, Source, Weights};
-use crate::generate::{Decoder, Delimiters, Generated, Search};
+use crate::generate::{Decoder, Delimiters, Generated, KeysAndValues, Past, Search};
 
 pub(crate) const MODEL_TYPE: &str = "t5";
 
@@ -126,7 +124,8 @@ impl T5 {
         no_grad(|| {
             let mut reading = self.read(sources, 0.0)?;
             reading.pasts.resize_with(self.decoder.blocks.len(), Past::default);
-            let delimiters = Delimiters { start: self.config.decoder_start_token_id, end: self.config.eos_token_id };
+            let delimiters =
+                Delimiters { start: self.config.decoder_start_token_id, ends: &[self.config.eos_token_id] };
             search.run(&mut reading, sources.len(), delimiters)
         })
     }

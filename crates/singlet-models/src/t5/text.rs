@@ -9,7 +9,7 @@ use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
 use crate::data::Example;
 use crate::error::Result;
 use crate::files::{CONFIG, Source, Staging};
-use crate::generate::{Generated, Search};
+use crate::generate::Search;
 use crate::tokenizer::Tokenizer;
 use crate::train::Recipe;
 
@@ -28,11 +28,7 @@ impl TextT5 {
     }
 
     fn encode(&self, text: &str, limit: usize) -> Result<Tokens> {
-        let mut ids = self.tokenizer.encode(text)?;
-        let truncated = ids.len() >= limit;
-        ids.truncate(limit - 1);
-        ids.push(self.network.config.eos_token_id);
-        Ok(Tokens { ids, truncated })
+        self.tokenizer.encode_ending(text, self.network.config.eos_token_id, limit)
     }
 }
 
@@ -71,13 +67,7 @@ impl Architecture for TextT5 {
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {
         let sources: Vec<_> = batch.iter().map(|row| &row.source.ids).collect();
-        let as_text = |output: &Generated| {
-            Ok(Prediction {
-                text: self.tokenizer.decode(&output.tokens)?,
-                score: f64::from(output.mean_log_probability()).exp(),
-                cut_off: output.tokens.last() != Some(&self.network.config.eos_token_id),
-            })
-        };
+        let as_text = |output| self.tokenizer.prediction(output, &[self.network.config.eos_token_id]);
         self.network.search(&sources, search)?.iter().map(as_text).collect()
     }
 

@@ -121,10 +121,10 @@ impl Trainer<'_> {
 }
 
 fn numbers_of(evaluation: Option<Evaluation>) -> Vec<f64> {
-    evaluation.into_iter().flat_map(|one| [one.loss, one.accuracy].into_iter().chain(one.rouge_l)).collect()
+    evaluation.into_iter().flat_map(|one| [Some(one.loss), one.accuracy, one.rouge_l]).flatten().collect()
 }
 
 fn evaluation_of(numbers: &[f64]) -> Option<Evaluation> {
-    let (&[loss, accuracy], rest) = numbers.split_first_chunk()?;
-    Some(Evaluation { loss, accuracy, rouge_l: rest.first().copied() })
+    let [loss, accuracy, rouge_l] = [0, 1, 2].map(|at| numbers.get(at).copied());
+    Some(Evaluation { loss: loss?, accuracy, rouge_l })
 }

@@ -135,6 +135,11 @@ impl<'a> Trainer<'a> {
             model.task() != Task::Classify || watched != Some(Metric::RougeL),
             "a classifier generates no text, so it has no rouge_l\nhelp: keep the best accuracy or eval_loss",
         )?;
+        let has_targets = held_out.into_iter().flatten().any(|example| example.target.is_some());
+        require(
+            has_targets || watched.is_none_or(|metric| metric == Metric::Loss),
+            "the evaluation data has no targets, so its only metric is eval_loss\nhelp: pass --target-column",
+        )?;
 
         if let Some(held_out) = held_out.filter(|_| model.task() != Task::Classify) {
             Labels::of(training).warn_of_unseen(held_out);

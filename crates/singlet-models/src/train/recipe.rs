@@ -88,7 +88,7 @@ impl Metric {
     pub(super) fn merit(self, evaluation: &Evaluation) -> f64 {
         match self {
             Self::Loss => -evaluation.loss,
-            Self::Accuracy => evaluation.accuracy,
+            Self::Accuracy => evaluation.accuracy.unwrap_or(0.0),
             Self::RougeL => evaluation.rouge_l.unwrap_or(0.0),
         }
     }

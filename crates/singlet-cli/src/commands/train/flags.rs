@@ -1,7 +1,7 @@
 //! `train`'s flags, and the settings that they make.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use singlet::Device;
@@ -144,6 +144,7 @@ pub struct OutputFlags {
 enum TaskName {
     Seq2seq,
     Classify,
+    Causal,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -182,7 +183,13 @@ impl Flags {
         self.task.map(|task| match task {
             TaskName::Seq2seq => Task::Seq2Seq,
             TaskName::Classify => Task::Classify,
+            TaskName::Causal => Task::Causal,
         })
+    }
+
+    /// The folder or the name of the model, unless it is trained from scratch.
+    pub fn pretrained(&self) -> Option<&Path> {
+        self.model.as_deref().filter(|name| name.as_os_str() != "pointer-generator")
     }
 
     /// Builds or loads the model that is to learn `examples`.
@@ -196,7 +203,7 @@ impl Flags {
                 resize(&mut size.embedding_size, &mut size.hidden_size);
                 Model::classifier(examples, size, device)?
             }
-            Some(name) if name.as_os_str() == "pointer-generator" => {
+            Some(_) if self.pretrained().is_none() => {
                 let mut size = PointerGeneratorSize::default();
                 resize(&mut size.embedding_size, &mut size.hidden_size);
                 Model::pointer_generator(examples, size, device)?

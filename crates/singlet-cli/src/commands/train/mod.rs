@@ -54,7 +54,7 @@ fn train(
     world: &World,
     signals: &Signals,
 ) -> Result<(Model, Summary, Report)> {
-    let (training, held_out) = examples(&flags.data)?;
+    let (training, held_out) = examples(&flags.data, flags.pretrained())?;
     refuse_log_over_data(flags)?;
     let destination = destination(&flags.output)?;
     let mut run = Run::new(&training);
@@ -92,7 +92,7 @@ fn print_json(summary: &Summary, model: &Model, world: &World, seconds: f64, rep
     terminal::print_json(&json!({
         "steps": summary.steps,
         "loss": summary.losses.last(),
-        "accuracy": summary.evaluation.map(|evaluation| evaluation.accuracy),
+        "accuracy": summary.evaluation.and_then(|evaluation| evaluation.accuracy),
         "eval_loss": summary.evaluation.map(|evaluation| evaluation.loss),
         "rouge_l": summary.evaluation.and_then(|evaluation| evaluation.rouge_l),
         "best_step": summary.best_step,
@@ -110,14 +110,18 @@ fn print_json(summary: &Summary, model: &Model, world: &World, seconds: f64, rep
 }
 
 /// The examples to train on, and those to evaluate on.
-fn examples(flags: &DataFlags) -> Result<(Vec<Example>, Option<Vec<Example>>)> {
-    let read = |path| data::read(path, &flags.columns.columns());
+fn examples(flags: &DataFlags, model: Option<&Path>) -> Result<(Vec<Example>, Option<Vec<Example>>)> {
+    let are_whole_texts = model.map_or(Ok(false), |model| flags.columns.are_whole_texts(model))?;
+    let read = |path: &PathBuf| flags.columns.read(path, are_whole_texts);
     let (training, held_out) = match &flags.data {
         Some(path) => (read(path)?, None),
         None if flags.columns.any() => bail!(BadInput("the column flags need a file: pass --data".into())),
         None => {
             terminal::note("data: the embedded sample of BANKING77 (PolyAI, CC BY 4.0)");
-            let (training, test) = data::banking_sample();
+            let (mut training, mut test) = data::banking_sample();
+            if are_whole_texts {
+                training.iter_mut().chain(&mut test).for_each(|example| example.target = None);
+            }
             (training, Some(test))
         }
     };

@@ -62,11 +62,12 @@ impl Progress {
         self.bar.set_message(status);
 
         if let Some(evaluation) = step.evaluation {
+            let accuracy =
+                evaluation.accuracy.map_or(String::new(), |share| format!("  accuracy {:.1}%", 100.0 * share));
             let rouge_l = evaluation.rouge_l.map_or(String::new(), |rouge_l| format!("  rouge_l {rouge_l:.4}"));
             terminal::note(format_args!(
-                "step {number}/{total}  eval_loss {:.4}  accuracy {:.1}%{rouge_l}{}",
+                "step {number}/{total}  eval_loss {:.4}{accuracy}{rouge_l}{}",
                 evaluation.loss,
-                100.0 * evaluation.accuracy,
                 if step.is_best { "  (best so far)" } else { "" }
             ));
         }

@@ -5,14 +5,14 @@ use singlet::Tensor;
 use crate::error::Result;
 
 /// Each is `[rows, heads, positions, head width]`.
-pub(super) struct KeysAndValues {
+pub(crate) struct KeysAndValues {
     pub keys: Tensor,
     pub values: Tensor,
 }
 
 /// What one self-attention layer has seen so far.
 #[derive(Default)]
-pub(super) struct Past {
+pub(crate) struct Past {
     /// With room for later positions, so that most steps write in place.
     stored: Option<KeysAndValues>,
     length: usize,
