@@ -4,6 +4,8 @@
 mod check;
 #[path = "cli/checkpoints.rs"]
 mod checkpoints;
+#[path = "cli/fine_tuning.rs"]
+mod fine_tuning;
 #[path = "cli/hub.rs"]
 mod hub;
 

@@ -156,3 +156,60 @@ impl Copier {
 fn next_node_id() -> u64 {
     Node::new(DType::Bool, 0, State::Ready(Arc::new(()))).id
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::scratch_device;
+    use crate::nn::{Linear, Module};
+    use crate::{Report, Result, autocast, manual_seed};
+
+    type Wrapper = fn(&dyn Fn() -> Result<Tensor>) -> Result<Tensor>;
+
+    /// The gradients of twelve layers with dropout under autocast, each run by `wrap`, and what they cost.
+    fn differentiate(wrap: Wrapper) -> Result<(Vec<Vec<f32>>, Report)> {
+        let device = scratch_device()?;
+        manual_seed(1);
+        let pair = |_| Ok(vec![Linear::new(16, 128, &device)?, Linear::new(128, 16, &device)?]);
+        let layers: Vec<Vec<Linear>> = (0..12).map(pair).collect::<Result<_>>()?;
+        let layer = |x: Tensor, pair: &Vec<Linear>| {
+            wrap(&|| x.add(pair[1].forward(&pair[0].forward(&x)?.gelu()?.dropout(0.3)?)?))
+        };
+        let x = Tensor::normal(&[512, 16], 0.0, 1.0, &device)?;
+        let loss = autocast(DType::BF16, || layers.iter().try_fold(x, layer)?.square()?.mean(.., false))?;
+        let gradients = loss.backward()?;
+        let gradients: Vec<Tensor> = layers.parameters().iter().filter_map(|one| gradients.get(one)).collect();
+        Tensor::materialize(&Vec::from_iter(&gradients))?;
+        Ok((gradients.iter().map(Tensor::to_vec).collect::<Result<_>>()?, device.report()))
+    }
+
+    #[test]
+    fn the_gradients_are_the_same_in_a_fraction_of_the_memory() -> Result<()> {
+        let (expected, plain) = differentiate(|layer| layer())?;
+        assert_eq!(expected.len(), 48);
+        let wrappers: [Wrapper; 2] = [|layer| recompute(layer), |layer| recompute(|| recompute(layer))];
+        for wrap in wrappers {
+            let (found, report) = differentiate(wrap)?;
+            assert!(found == expected);
+            assert!(3 * report.peak_activation_bytes < plain.peak_activation_bytes, "{report:?}\n{plain:?}");
+            assert!(2 * report.peak_bytes < plain.peak_bytes, "{report:?}\n{plain:?}");
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_read_inside_or_after_the_block_and_a_later_assignment_change_nothing() -> Result<()> {
+        let x = crate::Variable::new(Tensor::from_slice(&[2.0_f32], &[], &crate::Device::cpu())?);
+        let eighth_power = recompute(|| {
+            let square = x.value().square()?;
+            assert_eq!(square.item::<f32>()?, 4.0);
+            square.square()?.square()
+        })?;
+        assert_eq!(eighth_power.item::<f32>()?, 256.0);
+        x.assign(&x.value().neg()?)?;
+        for gradients in [eighth_power.backward_keeping_tape()?, eighth_power.backward()?] {
+            assert_eq!(gradients.get(&x).map(|gradient| gradient.item::<f32>()), Some(Ok(1024.0)));
+        }
+        Ok(())
+    }
+}

@@ -11,6 +11,7 @@ mod encoders;
 mod fallback;
 mod faults;
 mod known_faults;
+mod llama;
 mod long;
 mod math;
 mod models;

@@ -9,8 +9,8 @@ use singlet_models::data::Example;
 use singlet_models::{ClassifierSize, Decoding, Destination, Error, Metric, Model, Recipe, Span, Step, T5, Trainer};
 use tempfile::TempDir;
 
-const WORDS: [&str; 12] = ["<pad>", "</s>", "<unk>", "a", "b", "c", "d", "e", "f", "g", "h", "i"];
-const WIDTH: usize = 8;
+pub const WORDS: [&str; 12] = ["<pad>", "</s>", "<unk>", "a", "b", "c", "d", "e", "f", "g", "h", "i"];
+pub const WIDTH: usize = 8;
 const END: i32 = 1;
 const SOURCES: [&[i32]; 3] = [&[3, 4, 5, 6, 7, END], &[8, END], &[11, 9, 10, END]];
 const TARGETS: [&[i32]; 3] = [&[5, END], &[9, 3, 3, 7, END], &[4, 8, END]];
@@ -43,8 +43,19 @@ fn weight_shapes(version: Version) -> Vec<(String, Vec<usize>)> {
     shapes.into_iter().map(|(name, shape)| (name + ".weight", shape)).collect()
 }
 
-/// A T5 of two layers a side, with its weights in shards.
+/// A T5 of two layers a side.
 fn tiny_t5(version: Version) -> TempDir {
+    let config = json!({
+        "model_type": "t5", "vocab_size": WORDS.len(), "d_model": WIDTH, "d_ff": WIDTH, "d_kv": 4, "num_heads": 2,
+        "num_layers": 2, "relative_attention_num_buckets": 8, "relative_attention_max_distance": 12, "dropout_rate": 0.0,
+        "decoder_start_token_id": 0, "tie_word_embeddings": version == Version::Original,
+        "feed_forward_proj": if version == Version::Flan { "gated-gelu" } else { "relu" },
+    });
+    made_up_model(&weight_shapes(version), config)
+}
+
+/// A folder with weights of these shapes, in shards, and a tokenizer that knows [`WORDS`].
+pub fn made_up_model(shapes: &[(String, Vec<usize>)], config: Value) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let mut state = 8_u32;
     let mut draw = || {
@@ -53,7 +64,7 @@ fn tiny_t5(version: Version) -> TempDir {
     };
     let cpu = Device::cpu();
     let mut weight_map = Map::new();
-    for (index, shard) in weight_shapes(version).chunks(30).enumerate() {
+    for (index, shard) in shapes.chunks(30).enumerate() {
         let file = format!("shard-{index}.safetensors");
         let tensors = shard.iter().map(|(name, shape)| {
             weight_map.insert(name.clone(), file.clone().into());
@@ -63,12 +74,6 @@ fn tiny_t5(version: Version) -> TempDir {
         });
         singlet::safetensors::save(folder.path().join(&file), tensors).unwrap();
     }
-    let config = json!({
-        "model_type": "t5", "vocab_size": WORDS.len(), "d_model": WIDTH, "d_ff": WIDTH, "d_kv": 4, "num_heads": 2,
-        "num_layers": 2, "relative_attention_num_buckets": 8, "relative_attention_max_distance": 12, "dropout_rate": 0.0,
-        "decoder_start_token_id": 0, "tie_word_embeddings": version == Version::Original,
-        "feed_forward_proj": if version == Version::Flan { "gated-gelu" } else { "relu" },
-    });
     let vocabulary: Map<String, Value> =
         WORDS.iter().zip(0..).map(|(word, id)| (word.to_string(), id.into())).collect();
     let end = json!({
@@ -88,7 +93,7 @@ fn tiny_t5(version: Version) -> TempDir {
     folder
 }
 
-fn edit_json(path: &Path, edit: impl FnOnce(&mut Value)) {
+pub fn edit_json(path: &Path, edit: impl FnOnce(&mut Value)) {
     let mut json = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
     edit(&mut json);
     fs::write(path, json.to_string()).unwrap();
@@ -118,7 +123,7 @@ fn loss(model: &T5, sources: &[&[i32]], targets: &[&[i32]]) -> f64 {
 }
 
 #[track_caller]
-fn assert_near(found: f64, expected: f64) {
+pub fn assert_near(found: f64, expected: f64) {
     assert!((found - expected).abs() <= 1e-4 * expected.abs(), "{found} is not {expected}");
 }
 

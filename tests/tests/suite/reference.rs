@@ -1,12 +1,12 @@
-//! Fine-tuning Flan-T5 and three encoders against PyTorch's recorded runs. These tests download the models, and need `../shared`.
+//! Fine-tuning Flan-T5, SmolLM2 and three encoders against PyTorch's recorded runs. These tests download the models, and need `../shared`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use singlet::{DType, Device, Fallback, Precision, Support};
+use singlet::{DType, Device, Fallback, Precision, Report, Support};
 use singlet_models::data::{self, Columns, Example};
-use singlet_models::{Decoding, Destination, Model, Span, Step, Trainer};
+use singlet_models::{Decoding, Destination, Model, Span, Step, Task, Trainer};
 
 /// A recorded run, and its model on the device under test.
 struct Reference {
@@ -60,7 +60,10 @@ impl Reference {
         recipe.dropout = recorded["dropout"].as_f64().unwrap();
         recipe.shuffle = false;
 
-        let examples = examples(recorded["train_file"].as_str().unwrap());
+        let mut examples = examples(recorded["train_file"].as_str().unwrap());
+        if self.model.task() == Task::Causal {
+            examples.iter_mut().for_each(|example| example.target = None);
+        }
         let mut trainer = Trainer::new(&self.model, &examples, None, recipe).unwrap();
         while let Some(step) = trainer.step().unwrap() {
             println!("step {}: loss {:.6}, gradient norm {:.6}", step.number, step.loss, step.grad_norm);
@@ -196,6 +199,40 @@ fn whole_sixty_steps_learn_the_task() {
     reference.assert_ran_on_the_device_without_fp64();
 }
 
+/// The losses of Flan-T5 with dropout on, and the model and its device's report afterwards.
+fn fine_tune(steps: usize, change: impl FnOnce(&mut Model)) -> (Vec<f64>, Model, Report) {
+    let Reference { device, mut model, .. } = Reference::load("flan-t5-small.json");
+    change(&mut model);
+    let mut recipe = model.recipe();
+    recipe.length = Span::Steps(steps);
+    let mut trainer = Trainer::new(&model, &examples("banking8-train.csv"), None, recipe).unwrap();
+    let losses = std::iter::from_fn(|| trainer.step().unwrap()).map(|step| step.loss).collect();
+    drop(trainer);
+    (losses, model, device.report())
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_steps_with_recomputation_keep_half_the_activations() {
+    let [(plain, _, kept), (recomputed, _, report)] =
+        [false, true].map(|recomputes| fine_tune(3, |model| model.set_recompute(recomputes).unwrap()));
+    assert_eq!(recomputed, plain);
+    assert!(2 * report.peak_activation_bytes <= kept.peak_activation_bytes && report.peak_bytes < kept.peak_bytes);
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_two_epochs_of_lora_learn_the_task_in_half_the_memory() {
+    if crate::device().name().contains("SwiftShader") {
+        return singlet_tests::skip("two epochs of Flan-T5, which take too long here");
+    }
+    let (_, model, report) = fine_tune(150, |model| model.add_lora(8).unwrap());
+    // Three steps of a full fine-tune take no more memory than two epochs would.
+    assert!(2 * report.peak_bytes < fine_tune(3, |_| ()).2.peak_bytes, "{report}");
+    let accuracy = model.evaluate(&examples("banking8-test.csv"), &decoding()).unwrap().accuracy;
+    assert!(accuracy >= Some(0.88), "{accuracy:?}");
+}
+
 /// Every recorded step of an encoder's run, in f32 and in bf16.
 fn train_encoder(name: &str) {
     for precision in [Precision::F32, Precision::BF16] {
@@ -225,4 +262,15 @@ fn whole_run_of_multilingual_minilm() {
 #[ignore = "needs ../shared and the Hub"]
 fn whole_run_of_xlm_roberta() {
     train_encoder("xlm-roberta-base.json");
+}
+
+#[test]
+#[ignore = "needs ../shared and the Hub"]
+fn whole_run_of_smollm2() {
+    let reference = Reference::load("SmolLM2-135M-Instruct.json");
+    assert_eq!(reference.record["parameters"], reference.model.parameter_count());
+    reference.train(5);
+    drop(reference);
+    // The weights start as bf16 values, so autocast rounds most of the first updates away, as it does in PyTorch.
+    Reference::load_in(Precision::BF16, "SmolLM2-135M-Instruct.json").train(1);
 }

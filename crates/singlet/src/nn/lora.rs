@@ -171,3 +171,62 @@ impl Module for Adapter {
         visitor.parameter("lora_B.weight", &self.up);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::optim::{Optimizer, Sgd};
+    use crate::testing::assert_close;
+    use crate::{Device, manual_seed};
+
+    fn layers() -> Result<Vec<Linear>> {
+        manual_seed(3);
+        [(5, 4), (4, 3)].into_iter().map(|(inputs, outputs)| Linear::new(inputs, outputs, &Device::cpu())).collect()
+    }
+
+    fn forward(layers: &[Linear]) -> Result<Tensor> {
+        layers.iter().try_fold(Tensor::eye(5, DType::F32, &Device::cpu())?, |x, layer| layer.forward(&x)?.tanh())
+    }
+
+    #[test]
+    fn adapters_alone_learn_and_can_be_saved_loaded_and_merged() -> Result<()> {
+        let (model, base) = (layers()?, layers()?);
+        let lora = Lora::attach(&model, 2, 6.0, |_| true)?;
+        assert_eq!(forward(&model)?.to_vec::<f32>()?, forward(&base)?.to_vec::<f32>()?);
+        let mut optimizer = Sgd::new(model.parameters()).learning_rate(0.05);
+        (0..3).try_for_each(|_| optimizer.step(&forward(&model)?.sum(.., false)?.backward()?))?;
+        let trained = forward(&model)?;
+        assert!(trained.sum(.., false)?.item::<f32>()? < forward(&base)?.sum(.., false)?.item::<f32>()? - 1.0);
+
+        // The base is as it was, so the adapters are all that another copy of it needs.
+        let folder = tempfile::tempdir().unwrap();
+        lora.save(&folder, "base")?;
+        let saved = safetensors::load(folder.path().join("adapter_model.safetensors"), &Device::cpu())?;
+        assert_eq!(saved["base_model.model.1.lora_B.weight"].shape(), [3, 2]);
+        Lora::attach(&base, 2, 6.0, |_| true)?.load_state(&saved)?;
+        assert_eq!(forward(&base)?.to_vec::<f32>()?, trained.to_vec::<f32>()?);
+
+        let plain = layers()?;
+        plain.load_state(&lora.merged_state(&model)?)?;
+        lora.merge()?;
+        assert!(model.state().keys().eq(plain.state().keys()) && model.parameters().iter().all(Variable::is_trainable));
+        for merged in [model, plain] {
+            assert_close(&forward(&merged)?, &trained, 1e-5, 1e-6);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_refusal_leaves_the_model_as_it_was() -> Result<()> {
+        let mut model = layers()?;
+        model.push(Linear::from_weights(model[1].weight.clone(), None));
+        for (rank, target, cause) in [(0, "0", "above 0"), (2, "9", "no linear layer"), (2, "", "`1` is tied")] {
+            let error = Lora::attach(&model, rank, 1.0, |name| name.starts_with(target)).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+            assert!(model.parameters().len() == 4 && model.parameters().iter().all(Variable::is_trainable));
+        }
+        let attach = || Lora::attach(&model, 2, 1.0, |name| name == "0");
+        assert!(attach().and_then(|_| attach()).unwrap_err().to_string().contains("has an adapter already"));
+        Ok(())
+    }
+}
