@@ -1,5 +1,7 @@
 //! What the end-to-end tests share. `cargo xtask test` runs them once for each device, which it names in the environment.
 
+mod manual;
+
 use std::io::Write;
 use std::sync::LazyLock;
 
@@ -55,8 +57,3 @@ pub fn sample(shape: &[usize], seed: u32, device: &Device) -> Tensor {
     });
     Tensor::from_slice(&values.collect::<Vec<_>>(), shape, device).expect("the shape fits the values")
 }
-
-/// The README's code is a test too.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

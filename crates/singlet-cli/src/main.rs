@@ -40,6 +40,11 @@ enum Command {
     Predict(predict::Flags),
     /// Time a standard problem
     Bench(bench::Flags),
+    /// Print a script that completes this command's flags in a shell
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -74,6 +79,12 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         Command::Eval(flags) => eval::run(flags, device),
         Command::Predict(flags) => predict::run(flags, device),
         Command::Bench(flags) => bench::run(flags, device),
+        Command::Completions { shell } => {
+            // Through a buffer, since the generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "singlet", &mut script);
+            terminal::print(String::from_utf8_lossy(&script).trim_end())
+        }
     }
 }
 

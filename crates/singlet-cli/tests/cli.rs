@@ -85,6 +85,16 @@ fn stderr(run: &Assert) -> String {
 }
 
 #[test]
+fn completions_name_the_commands_and_their_flags() {
+    let sandbox = Sandbox::new();
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        let script = stdout(&sandbox.run(&format!("completions {shell}")).success());
+        assert!(script.contains("predict") && script.contains("batch-size"), "{shell}");
+    }
+    sandbox.fails(2, "completions cmd", "bash");
+}
+
+#[test]
 fn with_no_adapter_probe_succeeds_and_says_how_to_get_one() {
     let sandbox = Sandbox::new();
     let probe = sandbox.json("probe");

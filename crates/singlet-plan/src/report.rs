@@ -10,6 +10,7 @@ use crate::{KernelTime, Unsupported};
 
 /// What happens when an op has no kernel on the device, and has to run on the CPU. It is counted in every case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fallback {
     /// It runs.
     Allow,

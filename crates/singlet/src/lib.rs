@@ -21,6 +21,14 @@
 //!
 //! An op checks its operands and returns at once. The work is done, fused with its neighbours, when a value is read or
 //! an optimizer steps.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `ndarray` | `Tensor::from_ndarray` and `Tensor::to_ndarray` |
+//! | `mpi` | [Training on several devices](distributed) under `mpirun`. It needs an MPI library and libclang to build. |
+//!
+//! Programs written against the documented API keep working in later versions. Items that these pages hide serve
+//! Singlet's own tests, and they and the names of kernel variants can change.
 
 mod autocast;
 mod autograd;
@@ -49,6 +57,9 @@ pub use custom::CustomKernel;
 pub use device::{ByteSize, Device, DeviceOptions, KernelChoice, Selection};
 pub use gradients::{Gradients, Vitals};
 pub use half::{bf16, f16};
+/// The version of `ndarray` that tensors convert to and from.
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use ops::{
     AttentionOptions, BatchNormOptions, ConvOptions, LossOptions, LstmOptions, LstmState, LstmWeights, PoolOptions,
     Reduction, RunningStatistics,

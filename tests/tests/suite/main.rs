@@ -6,6 +6,7 @@ mod cases;
 mod checkpoints;
 mod counts;
 mod custom_kernels;
+mod derived;
 mod distrust;
 mod encoders;
 mod fallback;

@@ -1,6 +1,6 @@
 //! The problems that train a network, layer for layer as the peers' programs do.
 
-use singlet::nn::{Embedding, LayerNorm, Linear, Lstm, Module, MultiheadAttention, RecurrentOptions, Visitor};
+use singlet::nn::{Embedding, LayerNorm, Linear, Lstm, Module, MultiheadAttention, RecurrentOptions};
 use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
 use singlet::{AttentionOptions, Device, Precision, Reduction, Tensor, Variable, no_grad};
 use singlet_models::ResNet;
@@ -132,12 +132,14 @@ impl<M: Module> Workload for Network<M> {
 }
 
 /// Four pre-norm layers, with no positions, mask or final norm.
+#[derive(Module)]
 struct Transformer {
     embedding: Embedding,
     layers: Vec<Layer>,
     head: Linear,
 }
 
+#[derive(Module)]
 struct Layer {
     attention_norm: LayerNorm,
     attention: MultiheadAttention,
@@ -147,6 +149,7 @@ struct Layer {
 }
 
 /// Labels each step of a sequence.
+#[derive(Module)]
 struct Tagger {
     lstm: Lstm,
     head: Linear,
@@ -178,30 +181,5 @@ impl Transformer {
             x = x.add(layer.down.forward(&layer.up.forward(&layer.feed_forward_norm.forward(&x)?)?.gelu()?)?)?;
         }
         self.head.forward(&x)
-    }
-}
-
-impl Module for Transformer {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("embedding", &self.embedding);
-        visitor.module("layers", &self.layers);
-        visitor.module("head", &self.head);
-    }
-}
-
-impl Module for Layer {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("attention_norm", &self.attention_norm);
-        visitor.module("attention", &self.attention);
-        visitor.module("feed_forward_norm", &self.feed_forward_norm);
-        visitor.module("up", &self.up);
-        visitor.module("down", &self.down);
-    }
-}
-
-impl Module for Tagger {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("lstm", &self.lstm);
-        visitor.module("head", &self.head);
     }
 }

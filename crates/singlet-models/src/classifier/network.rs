@@ -26,6 +26,7 @@ pub(super) struct Network {
     head: Linear,
 }
 
+#[derive(Module)]
 struct Layer {
     attention_norm: LayerNorm,
     query_key_value: Linear,
@@ -123,16 +124,5 @@ impl Module for Network {
         visitor.module("layers", &self.layers);
         visitor.module("norm", &self.norm);
         visitor.module(HEAD, &self.head);
-    }
-}
-
-impl Module for Layer {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("attention_norm", &self.attention_norm);
-        visitor.module("query_key_value", &self.query_key_value);
-        visitor.module("attention_output", &self.attention_output);
-        visitor.module("feed_forward_norm", &self.feed_forward_norm);
-        visitor.module("up", &self.up);
-        visitor.module("down", &self.down);
     }
 }

@@ -4,7 +4,7 @@
 //! look, and the second takes in what was seen. Nothing feeds back from the second to the first, so under teacher
 //! forcing each layer runs once over all the steps.
 
-use singlet::nn::{Embedding, Linear, Lstm, Module, RecurrentOptions, Visitor};
+use singlet::nn::{Embedding, Linear, Lstm, Module, RecurrentOptions};
 use singlet::{Device, LstmState, Tensor};
 
 use super::PointerGeneratorSize;
@@ -16,7 +16,9 @@ use crate::generate::Decoder;
 /// Added to every probability, so that its logarithm is finite.
 const LEAST_PROBABILITY: f64 = 1e-12;
 
+#[derive(Module)]
 pub(super) struct Network {
+    #[module(skip)]
     device: Device,
     /// Its embedding is the decoder's too.
     source: Encoder,
@@ -29,6 +31,7 @@ pub(super) struct Network {
 }
 
 /// A bidirectional LSTM over symbols, and additive attention over its states.
+#[derive(Module)]
 struct Encoder {
     embedding: Embedding,
     lstm: Lstm,
@@ -176,26 +179,5 @@ impl Decoder for Reading<'_> {
             *part = part.index_select(1, &parents)?;
         }
         Ok(())
-    }
-}
-
-impl Module for Network {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("source", &self.source);
-        visitor.module("features", &self.features);
-        visitor.module("follower", &self.follower);
-        visitor.module("decoder", &self.decoder);
-        visitor.module("classifier", &self.classifier);
-        visitor.module("switch", &self.switch);
-    }
-}
-
-impl Module for Encoder {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("embedding", &self.embedding);
-        visitor.module("lstm", &self.lstm);
-        visitor.module("key", &self.key);
-        visitor.module("query", &self.query);
-        visitor.module("score", &self.score);
     }
 }

@@ -23,16 +23,17 @@ pub struct ResNet {
 }
 
 /// A convolution and its batch norm.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Module)]
 struct Unit {
     convolution: Conv2d,
     normalization: BatchNorm,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Module)]
 struct Block {
     /// Absent where the block keeps its input's shape.
     shortcut: Option<Unit>,
+    #[module(name = "layer")]
     units: Vec<Unit>,
 }
 
@@ -131,19 +132,5 @@ impl Module for ResNet {
             visitor.module(&format!("resnet.encoder.stages.{index}.layers"), blocks);
         }
         visitor.module("classifier.1", &self.head);
-    }
-}
-
-impl Module for Unit {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("convolution", &self.convolution);
-        visitor.module("normalization", &self.normalization);
-    }
-}
-
-impl Module for Block {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.module("shortcut", &self.shortcut);
-        visitor.module("layer", &self.units);
     }
 }

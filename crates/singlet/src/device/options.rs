@@ -94,6 +94,7 @@ impl DeviceOptions {
     }
 
     /// Lowers the adapter's limits on the size of one binding and of one buffer, to no less than 4 KiB.
+    #[doc(hidden)]
     pub fn size_limits(mut self, binding: ByteSize, buffer: ByteSize) -> Self {
         (self.request.binding_bytes, self.request.buffer_bytes) = (Some(binding.0), Some(buffer.0));
         self
@@ -163,12 +164,14 @@ impl DeviceOptions {
 
     /// Takes something out of the GPU's registry: a variant (`"matmul-naive"`), a family (`"matmul"`) or a primitive
     /// op (`"tanh"`). Work that is then left without a kernel falls back to the CPU.
+    #[doc(hidden)]
     pub fn without_kernel(mut self, name: impl Into<String>) -> Self {
         self.request.without.push(name.into());
         self
     }
 
     /// Leaves this variant as the only one of its family in the GPU's registry.
+    #[doc(hidden)]
     pub fn only_kernel(mut self, name: impl Into<String>) -> Self {
         self.request.only.push(name.into());
         self

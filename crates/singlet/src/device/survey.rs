@@ -56,6 +56,7 @@ impl Device {
 
     /// Compiles, for each primitive op and dtype, every variant that the device can run. Together
     /// with [`emit_shaders`](crate::DeviceOptions::emit_shaders), that writes them all out.
+    #[doc(hidden)]
     pub fn compile_all_kernels(&self) -> Result<()> {
         let Some(gpu) = &self.0.gpu else { return Ok(()) };
         let mut seen = FxHashSet::default();

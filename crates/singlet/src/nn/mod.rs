@@ -29,6 +29,7 @@ pub use module::{Module, Visitor};
 pub use norm::{GroupNorm, LayerNorm, RmsNorm};
 pub use pool::{AdaptiveAvgPool2d, AvgPool2d, MaxPool2d};
 pub use recurrent::RecurrentOptions;
+pub use singlet_derive::Module;
 
 use crate::{Error, Result};
 

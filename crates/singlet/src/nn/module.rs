@@ -7,19 +7,14 @@ use rustc_hash::FxHashSet;
 use super::Linear;
 use crate::{DType, Error, Result, Tensor, Variable};
 
-/// Something that owns variables, and can name them.
+/// Something that owns variables, and can name them. It is usually [derived](macro@super::Module).
 ///
 /// ```
-/// use singlet::nn::{Linear, Module, Visitor};
+/// use singlet::nn::{Linear, Module};
 ///
+/// #[derive(Module)]
 /// struct Mlp {
 ///     layers: Vec<Linear>,
-/// }
-///
-/// impl Module for Mlp {
-///     fn visit(&self, visitor: &mut Visitor) {
-///         visitor.module("layers", &self.layers);
-///     }
 /// }
 ///
 /// let mlp = Mlp { layers: vec![Linear::new(4, 2, &singlet::Device::cpu())?] };
@@ -27,6 +22,7 @@ use crate::{DType, Error, Result, Tensor, Variable};
 /// assert_eq!(names, ["layers.0.weight", "layers.0.bias"]);
 /// # Ok::<(), singlet::Error>(())
 /// ```
+#[diagnostic::on_unimplemented(note = "derive `Module` for it, or mark a field with no variables `#[module(skip)]`")]
 pub trait Module {
     /// Tells `visitor` of each variable and each child.
     fn visit(&self, visitor: &mut Visitor);
@@ -185,6 +181,21 @@ impl Visitor {
         } else {
             self.aliases.push((name, variable.id()));
         }
+    }
+}
+
+/// A parameter, with the name that it is visited under.
+impl Module for Variable {
+    fn visit(&self, visitor: &mut Visitor) {
+        let dot = visitor.prefix.pop();
+        visitor.parameter("", self);
+        visitor.prefix.extend(dot);
+    }
+}
+
+impl<M: Module, const N: usize> Module for [M; N] {
+    fn visit(&self, visitor: &mut Visitor) {
+        self[..].visit(visitor);
     }
 }
 

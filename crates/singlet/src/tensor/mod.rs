@@ -1,6 +1,8 @@
 //! The tensor type, and the crate's own means of recording primitives on it. The ops that users call are in `ops`.
 
 mod arguments;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod buffers;
 mod checks;
 mod construct;
