@@ -128,7 +128,7 @@ fn grid(sides: [usize; 2], pieces: usize) -> [usize; 2] {
     while parts[0] * parts[1] < pieces {
         let shortest_part = |other: usize| match part(sides[other], parts[other], 0).len() {
             ..=2 => 320,
-            ..=TILE => 2 * TILE,
+            3..=TILE => 2 * TILE,
             _ => TILE,
         };
         let can_be_cut = |&side: &usize| sides[side] / (parts[side] + 1) >= shortest_part(1 - side);

@@ -1,5 +1,7 @@
 //! Internal to Singlet: the derive macro. Depend on `singlet` instead, which has it as `singlet::nn::Module`.
 
+use std::collections::HashSet;
+
 use proc_macro::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
@@ -50,17 +52,23 @@ impl Role {
     }
 }
 
-fn expand(DeriveInput { ident, mut generics, data, .. }: DeriveInput) -> syn::Result<TokenStream> {
+fn expand(DeriveInput { attrs, ident, mut generics, data, .. }: DeriveInput) -> syn::Result<TokenStream> {
     let Data::Struct(data) = data else {
         return Err(syn::Error::new_spanned(ident, "only a struct can derive `Module`"));
     };
-    let mut visits = Vec::new();
+    if let Some(attribute) = attrs.iter().find(|attribute| attribute.path().is_ident("module")) {
+        return Err(syn::Error::new_spanned(attribute, "`#[module(..)]` goes on a field"));
+    }
+    let (mut visits, mut names) = (Vec::new(), HashSet::new());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let (Role { is_skipped, is_buffer, name }, ty) = (Role::of(field)?, &field.ty);
         let name = name.unwrap_or_else(|| match &member {
             Member::Named(name) => name.unraw().to_string(),
             Member::Unnamed(place) => place.index.to_string(),
         });
+        if !is_skipped && !names.insert(name.clone()) {
+            return Err(syn::Error::new_spanned(field, format!("another field is named `{name}` too")));
+        }
         if is_buffer {
             visits.push(quote_spanned!(ty.span()=> visitor.buffer(#name, &self.#member);));
         } else if !is_skipped {

@@ -29,7 +29,6 @@ pub struct Node {
 }
 
 /// How far a node has come.
-#[expect(clippy::large_enum_variant, reason = "a node is made for every op, and in one allocation")]
 pub enum State {
     /// Not computed yet.
     Pending {

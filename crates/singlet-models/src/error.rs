@@ -10,43 +10,43 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// A data file is missing, broken or ambiguous.
-    #[error("{}{}: {cause}", path.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
+    #[error("{}{}: {reason}", path.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
     Data {
         /// The file.
         path: PathBuf,
         /// The line at fault, counted from 1.
         line: Option<usize>,
         /// What is wrong.
-        cause: String,
+        reason: String,
     },
     /// A model is unknown or unsupported, or one of its files is broken.
-    #[error("cannot load {location}: {cause}")]
+    #[error("cannot load {location}: {reason}")]
     Model {
         /// The model's name, or the file at fault.
         location: String,
         /// What is wrong.
-        cause: String,
+        reason: String,
     },
     /// An option is out of range, or does not suit the model or the data.
     #[error("{0}")]
     Request(String),
     /// The Hub could not be reached, or a transfer broke off.
-    #[error("cannot download {file} of `{model}`: {cause}\nhelp: check the connection, or give a folder instead")]
+    #[error("cannot download {file} of `{model}`: {reason}\nhelp: check the connection, or give a folder instead")]
     Download {
         /// The model's name on the Hub.
         model: String,
         /// The file that was wanted.
         file: String,
         /// What went wrong.
-        cause: String,
+        reason: String,
     },
     /// A model could not be written.
-    #[error("cannot write {}: {cause}", path.display())]
+    #[error("cannot write {}: {reason}", path.display())]
     Save {
         /// The file or folder.
         path: PathBuf,
         /// What went wrong.
-        cause: String,
+        reason: String,
     },
     /// A loss, gradient or prediction was infinite or NaN.
     #[error("{0}")]
@@ -62,12 +62,12 @@ impl Error {
         matches!(self, Self::Data { .. } | Self::Model { .. } | Self::Request(_))
     }
 
-    pub(crate) fn model_file(path: &Path, cause: impl ToString) -> Self {
-        Self::Model { location: path.display().to_string(), cause: cause.to_string() }
+    pub(crate) fn model_file(path: &Path, reason: impl ToString) -> Self {
+        Self::Model { location: path.display().to_string(), reason: reason.to_string() }
     }
 
-    pub(crate) fn save(path: &Path, cause: impl ToString) -> Self {
-        Self::Save { path: path.to_owned(), cause: cause.to_string() }
+    pub(crate) fn save(path: &Path, reason: impl ToString) -> Self {
+        Self::Save { path: path.to_owned(), reason: reason.to_string() }
     }
 }
 

@@ -15,7 +15,8 @@ type Backward = dyn Fn(&Tensor, &[Tensor], &Tensor) -> Result<Vec<Option<Tensor>
 /// An op that a compute shader of your own computes. Clones are the same kernel.
 ///
 /// The shader has one entry point. Its inputs are the bindings from 0 on of group 0, and its result is the next. Each is
-/// a row-major array that is bound whole, so `arrayLength` gives its size. The result starts as zeros.
+/// a row-major array that is bound whole, so `arrayLength` gives its size, though an odd number of f16 or bf16 is
+/// followed by one that is undefined. The result starts as zeros.
 ///
 /// ```
 /// use singlet::{CustomKernel, Device, Tensor, Variable};
@@ -70,7 +71,7 @@ impl CustomKernel {
     }
 
     /// Runs the kernel on one or more `inputs`, for a result of this shape and dtype. With no `workgroups`, as many are
-    /// dispatched along x as give each element of the result an invocation.
+    /// dispatched along x as give each element of the result an invocation; most adapters allow 65,535.
     ///
     /// The inputs are computed now, so the kernel fuses with nothing. The call does not wait for a GPU.
     pub fn apply(

@@ -33,6 +33,7 @@ fn every_field_is_visited_under_its_name() -> Result<()> {
     let names: Vec<String> = network.named_parameters().into_iter().map(|(name, _)| name).collect();
     assert_eq!(names, ["in.0.weight", "in.0.bias", "in.2.weight", "gains.0", "gains.1", "norm.scale"]);
     assert_eq!((network.state().len(), network.state().contains_key("count"), network.r#in.1), (7, true, 7));
+    assert!(!network.count.is_trainable() && network.scale.is_trainable());
     network.set_training(false);
     assert_eq!(network.dropout.probability(), 0.0);
     Ok(())

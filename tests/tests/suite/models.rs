@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
+use singlet::nn::Module;
 use singlet::{Device, Tensor};
 use singlet_models::data::Example;
 use singlet_models::{ClassifierSize, Decoding, Destination, Error, Metric, Model, Recipe, Span, Step, T5, Trainer};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use singlet::nn::Module;
 use singlet::{DType, Device, Fallback, Precision, Report, Support};
 use singlet_models::data::{self, Columns, Example};
 use singlet_models::{Decoding, Destination, Model, Span, Step, Task, Trainer};

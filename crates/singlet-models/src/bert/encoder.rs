@@ -137,7 +137,7 @@ impl Loader<'_, '_> {
     fn norm(&mut self, owner: &str) -> Result<LayerNorm> {
         let config = self.config;
         let mut part = |part: &str| self.variable(format!("{owner}.LayerNorm.{part}"), &[config.hidden_size]);
-        Ok(LayerNorm::from_weights(part("weight")?, part("bias")?, config.layer_norm_eps))
+        Ok(LayerNorm::from_weights(part("weight")?, Some(part("bias")?), config.layer_norm_eps))
     }
 
     fn output(&mut self, name: &str, inputs: usize) -> Result<Output> {

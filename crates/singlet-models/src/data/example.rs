@@ -57,6 +57,7 @@ pub(super) fn composed(text: impl Into<String>) -> String {
 
 /// A column of a data file. It parses from a name or a number.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Column {
     /// By its name in the header, whatever its case and the spaces around it.
     Name(String),

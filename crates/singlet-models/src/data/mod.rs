@@ -85,7 +85,8 @@ impl Fault {
 }
 
 fn finish(path: &Path, findings: Result<Findings, Fault>) -> Result<Vec<Example>> {
-    let mut findings = findings.map_err(|Fault { line, cause, .. }| Error::Data { path: path.into(), line, cause })?;
+    let mut findings =
+        findings.map_err(|Fault { line, cause, .. }| Error::Data { path: path.into(), line, reason: cause })?;
     findings.log(path);
     findings.examples.shrink_to_fit();
     Ok(findings.examples)

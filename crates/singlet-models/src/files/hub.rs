@@ -85,7 +85,7 @@ impl Hub {
                 }
                 Ok(None)
             }
-            Err(cause) => Err(Error::Download { model: self.model.clone(), file: file.into(), cause }),
+            Err(reason) => Err(Error::Download { model: self.model.clone(), file: file.into(), reason }),
         }
     }
 

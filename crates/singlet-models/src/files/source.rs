@@ -96,16 +96,16 @@ impl Source {
         match self.find(file) {
             Ok(found) => found.map(|_| self.json(file)).transpose(),
             // A model that is in the cache must load without a connection.
-            Err(Error::Download { cause, .. }) => {
-                tracing::warn!("could not ask the Hub for {file}, so going on without it: {cause}");
+            Err(Error::Download { reason, .. }) => {
+                tracing::warn!("could not ask the Hub for {file}, so going on without it: {reason}");
                 Ok(None)
             }
             Err(error) => Err(error),
         }
     }
 
-    pub fn error(&self, cause: impl ToString) -> Error {
-        Error::Model { location: format!("the model `{}`", self.name.display()), cause: cause.to_string() }
+    pub fn error(&self, reason: impl ToString) -> Error {
+        Error::Model { location: format!("the model `{}`", self.name.display()), reason: reason.to_string() }
     }
 }
 

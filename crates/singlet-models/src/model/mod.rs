@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use singlet::nn::{Lora, Module, Visitor};
-use singlet::{Device, Precision, Tensor, Variable, no_grad};
+use singlet::{Device, Precision, Tensor, no_grad};
 
 use self::family::Family;
 use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, target_count};
@@ -129,11 +129,6 @@ impl Model {
     /// The default way to train this model.
     pub fn recipe(&self) -> Recipe {
         self.architecture.recipe()
-    }
-
-    /// The weights, under the names that they are saved by, and any adapters.
-    pub fn named_parameters(&self) -> Vec<(String, Variable)> {
-        self.architecture.named_parameters()
     }
 
     /// The number of weights.
@@ -260,6 +255,7 @@ impl Model {
     }
 }
 
+/// The weights have the names that they are saved by.
 impl Module for Model {
     fn visit(&self, visitor: &mut Visitor) {
         self.architecture.visit(visitor);

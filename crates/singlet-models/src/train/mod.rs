@@ -15,6 +15,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 use singlet::distributed::{DataParallel, World};
+use singlet::nn::Module;
 use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
 use singlet::{DType, Device, Gradients, Precision, Tensor, Variable};
 

@@ -43,6 +43,7 @@ pub struct Recipe {
 
 /// A stretch of training.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Span {
     /// So many updates.
     Steps(usize),

@@ -65,8 +65,10 @@ pub struct Run<'a> {
 
 /// What a [`Run`] tells its caller.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Event<'a> {
     /// Training starts, or starts again on a new device.
+    #[non_exhaustive]
     Started {
         /// The steps in the whole run.
         total_steps: usize,

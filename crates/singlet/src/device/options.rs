@@ -178,6 +178,7 @@ impl DeviceOptions {
     }
 
     /// With `false`, gives each primitive op a kernel of its own. That is slow, and serves to test the fused results.
+    #[doc(hidden)]
     pub fn fusion(self, fuse: bool) -> Self {
         Self { is_unfused: !fuse, ..self }
     }

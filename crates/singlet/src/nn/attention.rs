@@ -9,7 +9,7 @@ pub struct MultiheadAttention {
     /// `[3 * width, width]`: the projections of the queries, the keys and the values, in turn.
     pub in_proj_weight: Variable,
     /// `[3 * width]`.
-    pub in_proj_bias: Variable,
+    pub in_proj_bias: Option<Variable>,
     /// Mixes the heads' outputs.
     pub out_proj: Linear,
     heads: usize,
@@ -28,7 +28,7 @@ impl MultiheadAttention {
         let output_weight = fan_in_uniform(&[width, width], width, device)?;
         Ok(Self {
             in_proj_weight: Variable::new(Tensor::uniform(&[3 * width, width], -bound, bound, device)?),
-            in_proj_bias: filled(3 * width, 0.0, device)?,
+            in_proj_bias: Some(filled(3 * width, 0.0, device)?),
             out_proj: Linear::from_weights(output_weight, Some(filled(width, 0.0, device)?)),
             heads,
             dropout: None,
@@ -56,13 +56,14 @@ impl MultiheadAttention {
             let reason = "each needs the axes [.., length, width]";
             return Err(Tensor::refuse("MultiheadAttention", &[queries, keys, values], reason));
         }
-        let (weight, bias) = (self.in_proj_weight.value(), self.in_proj_bias.value());
+        let (weight, bias) = (self.in_proj_weight.value(), self.in_proj_bias.as_ref().map(Variable::value));
         // In self-attention the three projections are one product.
         let projected = if std::ptr::eq(queries, keys) && std::ptr::eq(keys, values) {
-            queries.linear(&weight, Some(&bias))?.chunk(3, -1)?
+            queries.linear(&weight, bias.as_ref())?.chunk(3, -1)?
         } else {
-            let parts = [queries, keys, values].into_iter().zip(weight.chunk(3, 0)?).zip(bias.chunk(3, 0)?);
-            parts.map(|((x, weight), bias)| x.linear(&weight, Some(&bias))).collect::<Result<_>>()?
+            let biases = bias.map_or(Ok(Vec::new()), |bias| bias.chunk(3, 0))?;
+            let parts = [queries, keys, values].into_iter().zip(weight.chunk(3, 0)?).enumerate();
+            parts.map(|(part, (x, weight))| x.linear(&weight, biases.get(part))).collect::<Result<_>>()?
         };
         let heads = |part: usize| projected[part].split_axis(projected[part].rank() - 1, self.heads).transpose(-3, -2);
         let options = self.dropout.iter().map(Dropout::probability).fold(options, AttentionOptions::dropout);
@@ -74,7 +75,7 @@ impl MultiheadAttention {
 impl Module for MultiheadAttention {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("in_proj_weight", &self.in_proj_weight);
-        visitor.parameter("in_proj_bias", &self.in_proj_bias);
+        visitor.module("in_proj_bias", &self.in_proj_bias);
         visitor.module("out_proj", &self.out_proj);
         visitor.module("dropout", &self.dropout);
     }

@@ -72,6 +72,6 @@ impl Conv2d {
 impl<const N: usize> Module for Conv<N> {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("weight", &self.weight);
-        self.bias.iter().for_each(|bias| visitor.parameter("bias", bias));
+        visitor.module("bias", &self.bias);
     }
 }

@@ -44,7 +44,7 @@ impl Linear {
 impl Module for Linear {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("weight", &self.weight);
-        self.bias.iter().for_each(|bias| visitor.parameter("bias", bias));
+        visitor.module("bias", &self.bias);
         self.socket.adapter().visit(visitor);
         visitor.linear(self);
     }

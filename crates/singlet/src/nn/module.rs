@@ -145,8 +145,10 @@ impl Visitor {
         self.add(name, variable, true);
     }
 
-    /// Names a variable that is saved with the module but not learnt, such as a running mean.
+    /// Names a variable that is saved with the module but not learnt, such as a running mean. It is frozen, so that no
+    /// gradient of it counts towards a norm.
     pub fn buffer(&mut self, name: &str, variable: &Variable) {
+        variable.set_trainable(false);
         self.add(name, variable, false);
     }
 

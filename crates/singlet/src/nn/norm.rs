@@ -7,7 +7,7 @@ pub struct LayerNorm {
     /// `[width]`, starting at 1.
     pub weight: Variable,
     /// `[width]`, starting at 0.
-    pub bias: Variable,
+    pub bias: Option<Variable>,
     eps: f64,
 }
 
@@ -37,25 +37,25 @@ pub(super) fn filled(width: usize, value: f64, device: &Device) -> Result<Variab
 impl LayerNorm {
     /// A layer that adds `eps` to the variance. PyTorch's default is 1e-5.
     pub fn new(width: usize, eps: f64, device: &Device) -> Result<Self> {
-        Ok(Self::from_weights(filled(width, 1.0, device)?, filled(width, 0.0, device)?, eps))
+        Ok(Self::from_weights(filled(width, 1.0, device)?, Some(filled(width, 0.0, device)?), eps))
     }
 
     /// A layer over existing variables.
-    pub fn from_weights(weight: Variable, bias: Variable, eps: f64) -> Self {
+    pub fn from_weights(weight: Variable, bias: Option<Variable>, eps: f64) -> Self {
         Self { weight, bias, eps }
     }
 
     /// See [`Tensor::layer_norm`].
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let weight = self.weight.value();
-        x.layer_norm(weight.shape(), Some(&weight), Some(&self.bias.value()), self.eps)
+        x.layer_norm(weight.shape(), Some(&weight), self.bias.as_ref().map(Variable::value).as_ref(), self.eps)
     }
 }
 
 impl Module for LayerNorm {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("weight", &self.weight);
-        visitor.parameter("bias", &self.bias);
+        visitor.module("bias", &self.bias);
     }
 }
 

@@ -8,6 +8,7 @@ use crate::{Result, Tensor};
 
 /// How a loss combines its elements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reduction {
     /// Their mean, over the targets that are not ignored.
     #[default]

@@ -16,7 +16,7 @@ impl Tensor {
     ///
     /// `device` was [opened on](crate::DeviceOptions::open_on) the buffer's own, the buffer has the usage `COPY_SRC`,
     /// and the offset is a multiple of 4. A truth value takes four bytes, and is true unless they are zero. Whole words
-    /// are copied, so an odd number of f16 or bf16 needs two more bytes.
+    /// are copied, so an odd number of f16 or bf16 needs two more bytes, whose value is undefined.
     pub fn from_buffer(
         buffer: &wgpu::Buffer,
         offset: u64,

@@ -69,7 +69,7 @@ fn train(
         Ok((flags.recipe.apply(model.recipe()), model))
     };
     let observe = |event: Event| match event {
-        Event::Started { total_steps, steps_done } => {
+        Event::Started { total_steps, steps_done, .. } => {
             if destination.is_some() {
                 signals.listen()?;
             }
@@ -79,6 +79,7 @@ fn train(
             Ok(())
         }
         Event::Stepped(step) => progress.as_mut().map_or(Ok(()), |progress| progress.record(step)),
+        _ => Ok(()),
     };
     let (model, summary) = run.train(prepare, observe)?;
     drop(progress);
