@@ -92,5 +92,10 @@ fn lint() -> ExitCode {
     let mut summary = Summary::default();
     summary.step("rustfmt", || check(&["fmt", "--all", "--check"]));
     summary.step("clippy", || check(&["clippy", "--workspace", "--all-targets", "--", "--deny", "warnings"]));
+    summary.step("rustdoc", || {
+        let mut doc = cargo();
+        process::run(doc.args(["doc", "--workspace", "--no-deps"]).env("RUSTDOCFLAGS", "--deny warnings"))
+            .map(|()| String::new())
+    });
     summary.finish()
 }

@@ -13,6 +13,7 @@ use smallvec::smallvec;
 const GUARD: usize = 64;
 /// Whole numbers go from 1 to this, so their sums are exact and they are indices into an axis of one more.
 const LARGEST: u32 = 8;
+const TIMINGS: usize = 3;
 
 /// Each operand has a binding of its own, and the last binding is the result.
 pub struct Exercise {
@@ -40,7 +41,7 @@ pub struct ProductShape {
 
 pub struct Run {
     pub result: Vec<u8>,
-    /// The shortest of the timed launches.
+    /// The shortest of the timings.
     pub time: Duration,
 }
 
@@ -123,8 +124,8 @@ impl Exercise {
         (0..self.kernel.bindings.len()).all(|binding| bytes(binding) <= backend.limits().binding_bytes)
     }
 
-    /// Launches `prepared` once for its result, and then `timings` times more.
-    pub fn run(&self, backend: &dyn Backend, prepared: &Prepared, numbers: Numbers, timings: usize) -> Result<Run> {
+    /// Launches `prepared` once for its result, and then in each of a few timings so many `launches` more.
+    pub fn run(&self, backend: &dyn Backend, prepared: &Prepared, numbers: Numbers, launches: usize) -> Result<Run> {
         let (mut buffers, mut result_bytes) = (Vec::new(), 0);
         for (binding, &Binding { dtype, .. }) in self.kernel.bindings.iter().enumerate() {
             let data = made_up(dtype, self.elements(binding), numbers, binding as u32);
@@ -139,9 +140,9 @@ impl Exercise {
         let launch = || backend.launch(prepared, &Arguments { buffers: &buffers, offsets: &offsets, scalars: &[] });
         launch()?;
         let mut run = Run { result: backend.read(buffers[buffers.len() - 1], 0..result_bytes)?, time: Duration::MAX };
-        for _ in 0..timings {
+        for _ in (0..TIMINGS).filter(|_| launches > 0) {
             let start = Instant::now();
-            launch()?;
+            (0..launches).try_for_each(|_| launch())?;
             backend.synchronize()?;
             run.time = run.time.min(start.elapsed());
         }

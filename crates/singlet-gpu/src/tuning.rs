@@ -18,7 +18,10 @@ const BUDGET: Duration = Duration::from_secs(2);
 const MIN_EFFORT: usize = 1 << 22;
 /// The rule's choice and those that it ranks next.
 const CONTESTANTS: usize = 3;
-const TIMINGS: usize = 3;
+/// A timing launches a product until it has this many multiply-adds, on hardware and on software, so that it measures
+/// the kernel and not the round trip to the device.
+const TIMED_EFFORT: [usize; 2] = [1 << 31, 1 << 24];
+const MAX_LAUNCHES: usize = 32;
 /// A rival must take at most this share of the leader's time, so that noise overrules nothing.
 const MARGIN: f64 = 0.9;
 /// The largest product that is timed has an output this many a side, on hardware and on software, and this depth.
@@ -83,9 +86,11 @@ impl Gpu {
     }
 
     fn race(&self, exercise: &Exercise, contestants: &[&Variant]) -> Result<usize> {
+        let effort = TIMED_EFFORT[usize::from(self.open_parts().context.capabilities().is_software)];
+        let launches = (effort / exercise.kernel.effort()).clamp(1, MAX_LAUNCHES);
         let run = |variant: &Variant| {
             let compiled = self.open_parts().compile(variant, &exercise.kernel)?.ok();
-            compiled.map(|compiled| exercise.run(self, &compiled.into(), Numbers::Fractional, TIMINGS)).transpose()
+            compiled.map(|compiled| exercise.run(self, &compiled.into(), Numbers::Fractional, launches)).transpose()
         };
         let Some(mut best) = run(contestants[0])? else { return Ok(0) };
         let mut winner = 0;

@@ -20,7 +20,7 @@ mod sealed {
 
 /// A host type that tensors are made from and read into.
 ///
-/// `f32`, `f64`, [`f16`], [`bf16`] and `bool` have dtypes of their own. `i32`, `i64`, `u32`, `usize` and `u8` all make
+/// `f32`, `f64`, [`f16`](struct@f16), [`bf16`] and `bool` have dtypes of their own. `i32`, `i64`, `u32`, `usize` and `u8` all make
 /// tensors of [`DType::I32`], and a value that does not fit is an error.
 pub trait Element: sealed::Element {}
 
