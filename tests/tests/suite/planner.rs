@@ -57,6 +57,15 @@ fn a_map_shares_the_pass_of_a_row_kernel_over_the_same_array() -> Result<()> {
 }
 
 #[test]
+fn autocast_keeps_no_copy_of_a_weight_for_the_backward_pass() -> Result<()> {
+    let device = options().open()?;
+    let (layer, x) = (Linear::without_bias(64, 64, &device)?, Variable::new(sample(&[1, 64], 1, &device)));
+    singlet::autocast(DType::BF16, || layer.forward(&x.value())?.sum(.., false))?.backward()?;
+    assert_eq!(device.report().peak_activation_bytes, 64 * 2, "only the input, in bf16");
+    Ok(())
+}
+
+#[test]
 fn a_repeated_step_plans_compiles_and_allocates_nothing() -> Result<()> {
     let device = options().open()?;
     let model = Linear::new(200, 100, &device)?;

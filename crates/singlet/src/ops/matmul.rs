@@ -61,7 +61,10 @@ impl Tensor {
         }
         let shape: Dims = batch.iter().copied().chain([outputs]).collect();
         Tensor::checked_len("linear", &shape)?;
-        Ok(Tensor::product(&self.cast(dtype).as_rows(), &weight.cast(dtype).transposed(), bias, dtype)?
+        let narrow = weight.cast(dtype);
+        // A parameter is in memory anyway. Keeping its cast as well would make mixed precision cost memory, not save it.
+        let kept = if weight.activation_bytes().is_none() { weight } else { &narrow }.detach().transposed();
+        Ok(Tensor::product_keeping(&self.cast(dtype).as_rows(), &narrow.transposed(), &kept, bias, dtype)?
             .reshaped(&shape))
     }
 
@@ -76,12 +79,23 @@ impl Tensor {
 
     /// The tracked `lhs @ rhs + bias`, rounded once to `dtype`. The factors have one dtype, and two or more axes.
     pub(crate) fn product(lhs: &Tensor, rhs: &Tensor, bias: Option<&Tensor>, dtype: DType) -> Result<Tensor> {
-        let product = broadcast_product(lhs, rhs);
+        Tensor::product_keeping(lhs, rhs, rhs, bias, dtype)
+    }
+
+    /// The same, but the backward pass gets `rhs` by casting `kept`.
+    fn product_keeping(
+        lhs: &Tensor,
+        rhs: &Tensor,
+        kept: &Tensor,
+        bias: Option<&Tensor>,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let (product, factors) = (broadcast_product(lhs, rhs), rhs.dtype());
         let result = bias.map_or(Ok(product.clone()), |bias| product.add(bias.detach()))?.cast(dtype);
         let (lhs_is_transposed, rhs_is_transposed) = (lhs.is_transposed(), rhs.is_transposed());
         let result = result
-            .with_gradient(lhs, [rhs], move |g, [rhs]| {
-                Ok(oriented_product(&g.cast(rhs.dtype()), &rhs.transposed(), lhs_is_transposed))
+            .with_gradient(lhs, [kept], move |g, [kept]| {
+                Ok(oriented_product(&g.cast(factors), &kept.cast(factors).transposed(), lhs_is_transposed))
             })
             .with_gradient(rhs, [lhs], move |g, [lhs]| {
                 Ok(oriented_product(&lhs.transposed(), &g.cast(lhs.dtype()), rhs_is_transposed))
