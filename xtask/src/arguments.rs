@@ -12,7 +12,7 @@ Usage: cargo xtask TASK
 Tasks:
   demo                       Train a small transformer on the GPU, or else on a software Vulkan driver
   run --driver NAME -- ARGS  Run `singlet ARGS` on one driver
-  lint                       Check the formatting, and run clippy with warnings denied
+  lint                       Check the formatting, and run clippy and rustdoc with warnings denied
   test [OPTIONS] [FILTER]    Fetch the missing drivers, and run the tests on the CPU and on each driver
       --require-drivers        Fail if SwiftShader, lavapipe or SPIRV-Tools is missing
       --long                   Add the operator cases and whole reference runs (needs ../shared and the Hub)

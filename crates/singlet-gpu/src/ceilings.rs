@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
-use singlet_ir::{Error, Result};
+use singlet_ir::Result;
 
 use crate::Request;
 use crate::context::{Context, DRIVER};
@@ -20,7 +20,7 @@ const BUFFER_BYTES: usize = 128 << 20;
 const QUAD_BYTES: usize = 16;
 /// A rate is taken from work that lasts this long, beside which a submission's own time is nothing.
 const SHORTEST_SECONDS: f64 = 0.05;
-const SAMPLES: usize = 7;
+const SAMPLES: usize = 9;
 
 /// An adapter's limits of speed.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -31,17 +31,11 @@ pub struct Ceilings {
     pub bytes_per_second: f64,
     /// What the host takes to encode and submit so many dispatches, with nothing between it and wgpu.
     pub bare_host_seconds: f64,
-    /// The same right after a step, as a step's own encoding is. A software adapter has then emptied the host's caches.
-    pub bare_host_seconds_after_step: f64,
 }
 
 impl Ceilings {
-    /// Measures the adapter with this index, on a device of its own. `step` runs one of so many `dispatches`.
-    pub fn measure<E: From<Error>>(
-        adapter: usize,
-        dispatches: usize,
-        mut step: impl FnMut() -> Result<(), E>,
-    ) -> Result<Self, E> {
+    /// Measures the adapter with this index, on a device of its own.
+    pub fn measure(adapter: usize, dispatches: usize) -> Result<Self> {
         let _driver = DRIVER.lock();
         let context = Context::open(&Request { adapter, ..Request::default() })?;
         let bytes = BUFFER_BYTES.min(context.adapter.limits.binding_bytes as usize);
@@ -49,16 +43,13 @@ impl Ceilings {
         let arithmetic = Loop::new(&context, singlet_shaders::CEILING_MULTIPLY_ADD, &buffers)?;
         let copy = Loop::new(&context, singlet_shaders::CEILING_COPY, &buffers)?;
 
-        let median = |mut seconds: Vec<f64>| *seconds.select_nth_unstable_by(SAMPLES / 2, f64::total_cmp).1;
-        let encode = || copy.run(dispatches, 1).map(|(submitted, _)| submitted);
-        let back_to_back = (0..SAMPLES).map(|_| encode()).collect::<Result<_>>()?;
-        let after_step = (0..SAMPLES).map(|_| step().and_then(|()| Ok(encode()?))).collect::<Result<_, E>>()?;
+        let mut host_seconds = (0..SAMPLES).map(|_| Ok(copy.run(dispatches, 1)?.0)).collect::<Result<Vec<_>>>()?;
+        host_seconds.sort_by(f64::total_cmp);
         Ok(Self {
             flops_per_second: arithmetic.rate(4096)? * (2 * 16 * ROUNDS * TURNS * THREADS) as f64,
             bytes_per_second: copy.rate(bytes / (QUAD_BYTES * QUADS * THREADS))?
                 * (2 * QUAD_BYTES * QUADS * THREADS) as f64,
-            bare_host_seconds: median(back_to_back),
-            bare_host_seconds_after_step: median(after_step),
+            bare_host_seconds: host_seconds[SAMPLES / 2],
         })
     }
 }

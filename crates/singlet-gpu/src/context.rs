@@ -221,9 +221,13 @@ impl Context {
         let start = Instant::now();
         let outcome = self.core.0.poll(wgpu::wgt::PollType::Wait { submission_index: Some(submission), timeout: None });
         self.waits.fetch_add(1, Ordering::Relaxed);
-        self.waited_nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        self.note_waited(start);
         outcome.map_err(|error| self.lose(error))?;
         self.check()
+    }
+
+    pub fn note_waited(&self, since: Instant) {
+        self.waited_nanoseconds.fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
     }
 
     /// Takes the driver's news without waiting, and lets it free what is no longer used.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use singlet_ir::{Result, host_vec};
@@ -221,7 +222,14 @@ impl Recorder {
         encoder.copy_buffer_to_buffer(&self.uniform_buffer, 0, self.receipts.marker_page(), 0, MARKER_BYTES);
         self.uniforms.truncate(ALIGNMENT);
         (self.effort, self.staged_bytes) = (0, 0);
-        self.receipts.close(context, context.submit(encoder)?)
+        // Some drivers return only once the submission before is done, which is a wait and not the host's work.
+        let (start, earlier) = (Instant::now(), self.receipts.serial - 1);
+        let was_busy = self.receipts.awaited(earlier).is_some();
+        let submission = context.submit(encoder)?;
+        if was_busy && self.receipts.awaited(earlier).is_none() {
+            context.note_waited(start);
+        }
+        self.receipts.close(context, submission)
     }
 
     /// Submits, and waits until the device is idle.

@@ -16,7 +16,7 @@ pub fn all(runs: &[Runs], adapter: &str) -> String {
         },
     );
     let heads = ["Problem", "Dispatches", "Submissions", "MiB moved", "Peak MiB", "Host time", "Bare wgpu"];
-    let heads = [&heads[..], &["Bare, after a step", "Cold first step", "Burn's first step"]].concat();
+    let heads = [&heads[..], &["Cold first step", "Burn's first step"]].concat();
     let counts = table(&heads, runs, |Runs { gpu, cold, burn, .. }| {
         let median =
             |key: &str| spread(gpu.iter().map(|run| number(run, key))).map_or(f64::NAN, |[_, median, _]| median);
@@ -27,7 +27,6 @@ pub fn all(runs: &[Runs], adapter: &str) -> String {
             figure(median("/report/peak_bytes") / MIB),
             duration(median("/host_seconds_per_step")),
             duration(number(cold, "/roofline/bare_host_seconds")),
-            duration(number(cold, "/roofline/bare_host_seconds_after_step")),
             duration(number(cold, "/first_step_s")),
             burn.first().map_or("not run".into(), |first| duration(number(first, "/first_step_s"))),
         ]

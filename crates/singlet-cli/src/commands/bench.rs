@@ -110,9 +110,8 @@ fn print(measured: &Measurement) -> Result<()> {
     print_field("each step", counts)?;
     if let Some(Roofline { ceilings, families }) = &measured.roofline {
         let (flops, bytes) = (ceilings.flops_per_second / 1e9, ceilings.bytes_per_second / 1e9);
-        print_field("limits", format_args!("{flops:.1} GFLOP/s, {bytes:.1} GB/s"))?;
-        let [bare, after_step] = [ceilings.bare_host_seconds, ceilings.bare_host_seconds_after_step].map(milliseconds);
-        print_field("bare wgpu", format_args!("{bare} on the host, or {after_step} right after a step"))?;
+        let bare = milliseconds(ceilings.bare_host_seconds);
+        print_field("limits", format_args!("{flops:.1} GFLOP/s, {bytes:.1} GB/s, {bare} on the host"))?;
         for (family, time) in families {
             let share = 100.0 * time.seconds_at_limit / time.seconds;
             print_field(family, format_args!("{}, {share:.0}% of the limit", milliseconds(time.seconds)))?;

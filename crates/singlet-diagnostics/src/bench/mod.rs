@@ -190,7 +190,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
             let (step, kernels) = device.time_kernels(|| runner.step())?;
             step?;
             let dispatches = per_step(|report| report.dispatches) as usize;
-            Some(Roofline::new(Ceilings::measure(adapter.index, dispatches, || runner.step())?, &kernels))
+            Some(Roofline::new(Ceilings::measure(adapter.index, dispatches)?, &kernels))
         }
         None => None,
     };
