@@ -47,7 +47,32 @@ fn blocks_equal_the_definition_on_the_cpu() -> Result<()> {
     blocks_equal_the_definition()
 }
 
+/// Drivers that cut long loops short do so silently.
+fn a_long_sequence_gives_what_the_cpu_does() -> Result<()> {
+    let outcomes = |device: &Device| {
+        let inputs = [1, 2, 3].map(|seed| Variable::new(sample(&[1, 4, 4096, 64], seed, device)));
+        let [queries, keys, values] = inputs.each_ref().map(Variable::value);
+        let output = queries.attention(&keys, &values, AttentionOptions::new().causal(true))?;
+        let gradients = output.mul(sample(output.shape(), 4, device))?.sum(.., false)?.backward()?;
+        let all: Vec<Tensor> = inputs.iter().map(|input| gradients.get(input).unwrap()).chain([output]).collect();
+        Tensor::materialize(&Vec::from_iter(&all)).map(|()| all)
+    };
+    for (at, (found, expected)) in outcomes(&device())?.iter().zip(outcomes(&Device::cpu())?).enumerate() {
+        assert_near(found, &expected, 1e-5, &format!("result {at}"));
+    }
+    Ok(())
+}
+
 mod long {
+    #[test]
+    #[ignore = "takes a minute"]
+    fn a_long_sequence_gives_what_the_cpu_does() -> singlet::Result<()> {
+        if singlet_tests::skips_cpu("attention against the CPU") {
+            return Ok(());
+        }
+        super::a_long_sequence_gives_what_the_cpu_does()
+    }
+
     #[test]
     #[ignore = "compiles many shaders"]
     fn blocks_equal_the_definition() -> singlet::Result<()> {
