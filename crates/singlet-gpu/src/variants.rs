@@ -40,6 +40,10 @@ enum Shapes {
     Any,
     /// The output has at least this many rows and columns.
     Outputs(usize, usize),
+    /// The output fills the smallest tile, and has too few elements to keep a large GPU busy with larger ones.
+    FewOutputs,
+    /// There are too few rows to keep a large GPU busy with a small workgroup each, as in a batch norm.
+    FewLongRows,
     /// The last axis of a row has at least this many elements.
     RowsFrom(usize),
     /// A row has at most this many elements.
@@ -75,6 +79,7 @@ pub static VARIANTS: &[Variant] = &[
     variant("map-short-runs", Class::Hardware, Shapes::Any, Template::Map { threads: 128, run: 4 }),
     variant("map-long-runs", Class::Software, Shapes::Any, Template::Map { threads: 8, run: 64 }),
     rows("rows-columns", Class::Hardware, Shapes::Columns, 16, 16),
+    shuffling("rows-1024-shuffled", Class::Hardware, Shapes::FewLongRows, 1, 1024),
     shuffling("rows-256-shuffled", Class::Hardware, Shapes::RowsFrom(1024), 1, 256),
     rows("rows-256-lanes", Class::Hardware, Shapes::RowsFrom(1024), 1, 256),
     shuffling("rows-32-shuffled", Class::Hardware, Shapes::RowsFrom(32), 4, 32),
@@ -88,9 +93,10 @@ pub static VARIANTS: &[Variant] = &[
     for_hardware("matmul-cooperative-8", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 8, tile: 64 }),
     for_hardware(
         "matmul-workgroup-128",
-        Shapes::Outputs(1024, 1024),
+        Shapes::Outputs(2048, 2048),
         Matmul::Workgroup { side: 16, span: 8, depth: 8 },
     ),
+    for_hardware("matmul-workgroup-32-deep", Shapes::FewOutputs, Matmul::Workgroup { side: 8, span: 4, depth: 32 }),
     for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4, depth: 16 }),
     for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4, depth: 16 }),
     for_hardware("matmul-thin", Shapes::Any, Matmul::Thin { rows: 4, columns: 8, slices: 16 }),
@@ -179,6 +185,10 @@ impl Variant {
             (.., &Shapes::Outputs(m, n)) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
                 Some("its tile is too large for the output")
             }
+            (.., Shapes::FewOutputs) if !has_few_outputs(kernel) => Some("the output is too large or too thin for it"),
+            (.., Shapes::FewLongRows) if !has_few_long_rows(kernel) => {
+                Some("the rows are too many or too short for it")
+            }
             (.., &Shapes::RowsFrom(length)) if kernel.shape[kernel.shape.len() - 1] < length => {
                 Some("the rows are too short for it")
             }
@@ -198,6 +208,15 @@ impl Variant {
             Template::ScatterAdd { threads, shares } => shader::indexed(writer, threads, 1, shares),
         }
     }
+}
+
+fn has_few_outputs(kernel: &Kernel) -> bool {
+    let Product { batches, rows, columns, .. } = Product::of(kernel);
+    rows.min(columns) >= 12 && batches * rows * columns <= 1 << 19
+}
+
+fn has_few_long_rows(kernel: &Kernel) -> bool {
+    kernel.outer_len() <= 512 && kernel.inner_len() >= 3072 && kernel.shape[kernel.shape.len() - 1] >= 48
 }
 
 fn reduces_columns(kernel: &Kernel) -> bool {
