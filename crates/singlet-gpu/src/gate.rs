@@ -1,7 +1,7 @@
 //! The one way from WGSL to a pipeline, and so the one place that keeps FP64 out.
 //!
-//! A [`Pipeline`] has private fields and is made only by [`Gate::compile`]. wgpu is built without its WGSL front end, so
-//! no other code could hand it source text either.
+//! A [`Pipeline`] has private fields and is made only by [`Gate::compile`]. Singlet does not turn on wgpu's WGSL front end,
+//! so none of its other code could hand it source text either.
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
