@@ -6,13 +6,14 @@ use std::num::NonZeroUsize;
 use std::str::FromStr;
 
 use icu_normalizer::ComposingNormalizerBorrowed;
+use serde::Serialize;
 
 use crate::error::{Error, Result};
 
 /// A text and, where it is known, what a model should make of it.
 ///
 /// Its constructors compose accents (Unicode's NFC), so that `é` is one character however it was typed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 #[non_exhaustive]
 pub struct Example {
     /// The model's input.
@@ -23,6 +24,18 @@ pub struct Example {
     pub features: Option<String>,
     /// The label or the text to produce.
     pub target: Option<String>,
+    /// The turns of a conversation, which take the place of the text and the target. Other examples have none.
+    pub messages: Vec<Message>,
+    pub(crate) line: Option<usize>,
+}
+
+/// Where an example was read from makes no difference.
+impl PartialEq for Example {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { text, pair, features, target, messages, line: _ } = self;
+        (text, pair, features, target, messages)
+            == (&other.text, &other.pair, &other.features, &other.target, &other.messages)
+    }
 }
 
 impl Example {
@@ -33,7 +46,12 @@ impl Example {
 
     /// An example to predict.
     pub fn unlabelled(text: impl Into<String>) -> Self {
-        Self { text: composed(text), pair: None, features: None, target: None }
+        Self { text: composed(text), pair: None, features: None, target: None, messages: Vec::new(), line: None }
+    }
+
+    /// A conversation, for a model that has a chat template.
+    pub fn conversation(messages: Vec<Message>) -> Self {
+        Self { messages, ..Self::unlabelled("") }
     }
 
     /// Adds a second text.
@@ -44,6 +62,28 @@ impl Example {
     /// Adds features, separated by `;`.
     pub fn with_features(self, features: impl Into<String>) -> Self {
         Self { features: Some(composed(features)), ..self }
+    }
+
+    /// The line that it was read from or, in a Parquet file, the row. Both count from 1.
+    pub(crate) fn line(&self) -> Option<usize> {
+        self.line
+    }
+}
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks: usually `system`, `user` or `assistant`.
+    pub role: String,
+    /// What is said.
+    pub content: String,
+}
+
+impl Message {
+    /// A turn, with its accents composed as in an [`Example`].
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { role: role.into(), content: composed(content) }
     }
 }
 
@@ -99,4 +139,6 @@ pub struct Columns {
     pub features: Option<Column>,
     /// The column of targets. The default is `target` or, in a file with no header, the second.
     pub target: Option<Column>,
+    /// Whether a row with an empty target is kept, as a multi-label row that has no label must be.
+    pub keep_empty_targets: bool,
 }

@@ -43,6 +43,7 @@ impl Findings {
                 Example::new(text, target.trim())
             }
         };
+        let example = Example { line: Some(line), ..example };
         let example = features.iter().fold(example, |example, features| example.with_features(features.trim()));
         self.examples.push(pair.into_iter().fold(example, Example::with_pair));
     }

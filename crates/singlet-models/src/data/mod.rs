@@ -20,7 +20,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-pub use self::example::{Column, Columns, Example};
+pub use self::example::{Column, Columns, Example, Message};
 use self::fields::Field;
 use self::findings::Findings;
 pub(crate) use self::labels::Labels;
@@ -48,6 +48,16 @@ pub fn read_unlabelled(path: impl AsRef<Path>, columns: &Columns) -> Result<Vec<
         return finish(path, open(path).and_then(scan_lines));
     }
     finish(path, scan_file(path, columns, false))
+}
+
+/// Reads examples for a causal model: with targets if their column is chosen, and otherwise whole texts.
+pub fn read_texts(path: impl AsRef<Path>, columns: &Columns) -> Result<Vec<Example>> {
+    if columns.target.is_some() {
+        return read(path, columns);
+    }
+    let mut texts = read_unlabelled(path, columns)?;
+    texts.retain(|example| !example.text.trim().is_empty());
+    Ok(texts)
 }
 
 /// Reads texts to predict from a stream, one a line. Errors call the stream `name`.

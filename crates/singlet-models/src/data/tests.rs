@@ -11,7 +11,8 @@ const CLEAN: &str = "text,target\n\"Où, donc?\",lost card\n\"Say \"\"hé\"\"\",
 fn columns(choices: &str) -> Columns {
     let choice =
         |role| choices.split(' ').find_map(|choice| choice.strip_prefix(role)?.strip_prefix('=')?.parse().ok());
-    Columns { text: choice("text"), target: choice("target"), pair: choice("pair"), features: choice("features") }
+    let [text, target, pair, features] = ["text", "target", "pair", "features"].map(choice);
+    Columns { text, target, pair, features, keep_empty_targets: false }
 }
 
 fn with_file<T>(name: &str, bytes: impl AsRef<[u8]>, read: impl FnOnce(&Path) -> T) -> T {

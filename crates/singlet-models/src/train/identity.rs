@@ -110,7 +110,7 @@ impl Identity {
 
 /// By what they say, so that a file may be moved or saved in another encoding.
 fn describe_rows(examples: &[Example]) -> String {
-    let fields = examples.iter().flat_map(|Example { text, pair, features, target }| {
+    let fields = examples.iter().flat_map(|Example { text, pair, features, target, .. }| {
         [Some(text.as_str()), pair.as_deref(), features.as_deref(), target.as_deref()].map(Option::unwrap_or_default)
     });
     format!("{} rows (checksum {})", examples.len(), checksum(fields))
