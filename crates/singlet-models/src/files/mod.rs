@@ -1,6 +1,7 @@
 //! A model's files: where they come from and where they go.
 
 mod destination;
+#[cfg(feature = "hub")]
 mod download;
 mod hub;
 mod parts;

@@ -12,6 +12,9 @@ use crate::error::{Error, Result, quoted};
 /// The limit on a config, a vocabulary or a shard index.
 const MAX_JSON_BYTES: u64 = 32 << 20;
 
+/// A model has the first of these, and an adapter that is saved alone has the second.
+pub(super) const CONFIGS: [&str; 2] = [CONFIG, "adapter_config.json"];
+
 pub(crate) struct Source {
     name: PathBuf,
     /// Absent when `name` is a folder.
@@ -28,18 +31,25 @@ impl Source {
             _ => return Err(Error::model_file(name, "there is no such folder")),
         };
         let source = Self { name: name.to_owned(), hub };
-        match (&source.hub, source.find(CONFIG)?) {
-            (_, Some(_)) => Ok(source),
-            (None, None) => Err(source.error(format!("the folder has no {CONFIG}"))),
-            (Some(hub), None) if hub.is_offline() => Err(source.error(
+        if CONFIGS.iter().any(|config| source.at_hand(config).is_some()) {
+            return Ok(source);
+        }
+        for config in CONFIGS {
+            if source.find(config)?.is_some() {
+                return Ok(source);
+            }
+        }
+        Err(match &source.hub {
+            None => source.error(format!("the folder has no {CONFIG}")),
+            Some(hub) if hub.is_offline() => source.error(
                 "there is no such folder, and no such model in the download cache\n\
                  help: check the name, or unset HF_HUB_OFFLINE",
-            )),
-            (Some(_), None) => Err(source.error(
+            ),
+            Some(_) => source.error(
                 "there is no such folder, and the Hub offers no such model\n\
                  help: check the name; a private or gated model needs HF_TOKEN",
-            )),
-        }
+            ),
+        })
     }
 
     /// The path of `file`, if it can be had without the network.
@@ -53,14 +63,18 @@ impl Source {
     /// The path of `file`, if the model has one.
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
         match &self.hub {
-            Some(hub) => hub.fetch(file),
+            Some(hub) => hub.fetch(file, true),
             None => Ok(self.at_hand(file)),
         }
     }
 
     /// The path of a file that the model must have.
     pub fn get(&self, file: &str) -> Result<PathBuf> {
-        self.find(file)?.ok_or_else(|| match self.is_offline() {
+        let path = match &self.hub {
+            Some(hub) => hub.fetch(file, false)?,
+            None => self.at_hand(file),
+        };
+        path.ok_or_else(|| match self.is_offline() {
             true => self.error(format!("{file} is not in the download cache\nhelp: unset HF_HUB_OFFLINE")),
             false => self.error(format!("it has no {file}")),
         })
@@ -93,15 +107,7 @@ impl Source {
 
     /// Reads a file that the model may lack.
     pub fn optional_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
-        match self.find(file) {
-            Ok(found) => found.map(|_| self.json(file)).transpose(),
-            // A model that is in the cache must load without a connection.
-            Err(Error::Download { reason, .. }) => {
-                tracing::warn!("could not ask the Hub for {file}, so going on without it: {reason}");
-                Ok(None)
-            }
-            Err(error) => Err(error),
-        }
+        self.find(file)?.map(|_| self.json(file)).transpose()
     }
 
     pub fn error(&self, reason: impl ToString) -> Error {
