@@ -131,13 +131,14 @@ impl fmt::Display for Column {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Columns {
-    /// The column of inputs. The default is `text` or, in a file with no header, the first.
+    /// The column of inputs. The default is `text`, or else `prompt`; in a file with no header, the first.
     pub text: Option<Column>,
     /// The column of second texts. By default there are none.
     pub pair: Option<Column>,
     /// The column of features. The default is `features` or, in a file with no header, the third, if there is one.
     pub features: Option<Column>,
-    /// The column of targets. The default is `target` or, in a file with no header, the second.
+    /// The column of targets. The default is `target`, or else `label`; `completion` beside `prompt`; in a file
+    /// with no header, the second.
     pub target: Option<Column>,
     /// Whether a row with an empty target is kept, as a multi-label row that has no label must be.
     pub keep_empty_targets: bool,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Column;
-use super::fields::{Field, same_name};
+use super::fields::{Request, same_name};
 use super::rows::Row;
 
 /// How many rows are searched for the header, which a title may stand above.
@@ -16,8 +16,9 @@ const USUAL_NAMES: [&str; 22] = [
 ];
 
 /// The header's index among `rows`.
-pub(super) fn find(rows: &[Row], fields: &[Field], delimiter: char) -> Option<usize> {
-    find_by_names(rows, fields).or_else(|| {
+pub(super) fn find(rows: &[Row], request: Request, delimiter: char) -> Option<usize> {
+    let fields = request.fields();
+    find_by_names(rows, request).or_else(|| {
         let titles = count_titles(rows);
         let (first, rest) = rows[titles..].split_first()?;
         let all_names = first.cells.iter().all(|cell| could_be_name(cell));
@@ -37,9 +38,12 @@ pub(super) fn find(rows: &[Row], fields: &[Field], delimiter: char) -> Option<us
     })
 }
 
-/// The first row that has every name that `fields` go by.
-pub(super) fn find_by_names(rows: &[Row], fields: &[Field]) -> Option<usize> {
-    let names: Vec<&str> = fields.iter().filter_map(Field::required_name).collect();
+/// The first row that has the default names of the columns or, failing that, names that can stand in for them.
+pub(super) fn find_by_names(rows: &[Row], request: Request) -> Option<usize> {
+    request.header_names().iter().find_map(|names| find_row_with(rows, names))
+}
+
+fn find_row_with(rows: &[Row], names: &[&str]) -> Option<usize> {
     let has_all = |row: &Row| names.iter().all(|name| row.cells.iter().any(|cell| same_name(cell, name)));
     let at = rows.iter().take(SEARCHED_ROWS).position(has_all).filter(|_| !names.is_empty())?;
     // One name alone may be a word in the data of a file with no header. The rows above it are then as wide as it.

@@ -1,27 +1,36 @@
-//! Examples, and the CSV, TSV and JSON Lines files that hold them.
+//! Examples, and the CSV, TSV, JSON, JSON Lines and Parquet files that hold them.
 //!
-//! Files are read as spreadsheets and scripts save them: in UTF-8, UTF-16 or Windows-1252, with any line ends, and
+//! Text files are read as spreadsheets and scripts save them: in UTF-8, UTF-16 or a code page, with any line ends, and
 //! with commas, tabs, semicolons or bars between columns. What is left out or assumed is logged through `tracing`, and
 //! what is broken or ambiguous is an [`Error::Data`] with the line. A row can be 16 MiB long and have 65,536 columns.
+//!
+//! In JSON and Parquet, a row that has `messages` and no text is a conversation, and a target that is a list becomes
+//! its JSON text, such as `["a","b"]`.
 
+mod cell;
+mod decoder;
 mod example;
 mod fields;
 mod findings;
 mod header;
-mod json_lines;
+mod json;
 mod labels;
 mod lines;
+mod messages;
+mod parquet;
+mod record;
 mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, Cursor, Read};
 use std::path::Path;
 
+use self::decoder::Decoder;
 pub use self::example::{Column, Columns, Example, Message};
-use self::fields::Field;
+use self::fields::{Purpose, Request};
 use self::findings::Findings;
 pub(crate) use self::labels::Labels;
 use self::lines::{Line, Lines};
@@ -37,41 +46,35 @@ const OPENING_BYTES: usize = 1 << 18;
 
 /// Reads examples to train or evaluate on. Rows with an empty text or target are left out, with a warning.
 pub fn read(path: impl AsRef<Path>, columns: &Columns) -> Result<Vec<Example>> {
-    let path = path.as_ref();
-    finish(path, scan_file(path, columns, true))
+    read_file(path.as_ref(), Request { columns, purpose: Purpose::Targets })
 }
 
 /// Reads texts to predict, one for each row. The file needs no targets, and a `.txt` file is one text a line.
 pub fn read_unlabelled(path: impl AsRef<Path>, columns: &Columns) -> Result<Vec<Example>> {
-    let path = path.as_ref();
-    if extension(path) == "txt" && *columns == Columns::default() {
-        return finish(path, open(path).and_then(scan_lines));
-    }
-    finish(path, scan_file(path, columns, false))
+    read_file(path.as_ref(), Request { columns, purpose: Purpose::Prediction })
 }
 
-/// Reads examples for a causal model: with targets if their column is chosen, and otherwise whole texts.
+/// Reads examples to train or evaluate a causal model on.
+///
+/// They have targets if that column is chosen, or if the columns are `prompt` and `completion`. Otherwise they are whole
+/// texts, of which blank ones are left out, and a `.txt` file is one text a line.
 pub fn read_texts(path: impl AsRef<Path>, columns: &Columns) -> Result<Vec<Example>> {
-    if columns.target.is_some() {
-        return read(path, columns);
-    }
-    let mut texts = read_unlabelled(path, columns)?;
-    texts.retain(|example| !example.text.trim().is_empty());
-    Ok(texts)
+    let purpose = if columns.target.is_some() { Purpose::Targets } else { Purpose::Causal };
+    read_file(path.as_ref(), Request { columns, purpose })
 }
 
 /// Reads texts to predict from a stream, one a line. Errors call the stream `name`.
 pub fn read_lines(stream: impl Read, name: &str) -> Result<Vec<Example>> {
-    finish(Path::new(name), scan_lines(stream))
+    let request = Request { columns: &Columns::default(), purpose: Purpose::Prediction };
+    finish(Path::new(name), scan_lines(stream, request))
 }
 
 /// The embedded sample: 600 questions to a bank to train on and 200 to test on, each with one of eight intents.
 ///
 /// It is drawn from PolyAI's BANKING77 (Casanueva et al., 2020), under CC BY 4.0.
 pub fn banking_sample() -> (Vec<Example>, Vec<Example>) {
-    let parse = |bytes: &[u8]| {
-        scan(bytes, "csv", true, &Columns::default(), true).expect("the embedded files are well formed").examples
-    };
+    let request = Request { columns: &Columns::default(), purpose: Purpose::Targets };
+    let parse = |bytes: &[u8]| scan(bytes, "csv", true, request).expect("the embedded files are well formed").examples;
     (parse(include_bytes!("../../data/banking8-train.csv")), parse(include_bytes!("../../data/banking8-test.csv")))
 }
 
@@ -94,6 +97,17 @@ impl Fault {
     }
 }
 
+fn read_file(path: &Path, request: Request) -> Result<Vec<Example>> {
+    let chooses_nothing = request.fields().iter().all(|field| field.chosen.is_none());
+    let is_text = extension(path) == "txt" && chooses_nothing;
+    let findings = match request.purpose {
+        Purpose::Prediction if is_text => open(path).and_then(|file| scan_lines(file, request)),
+        Purpose::Causal if is_text => open(path).and_then(|file| scan_lines(file, request)?.require_examples()),
+        _ => scan_file(path, request).and_then(Findings::require_examples),
+    };
+    finish(path, findings)
+}
+
 fn finish(path: &Path, findings: Result<Findings, Fault>) -> Result<Vec<Example>> {
     let mut findings =
         findings.map_err(|Fault { line, cause, .. }| Error::Data { path: path.into(), line, reason: cause })?;
@@ -110,12 +124,23 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn scan_file(path: &Path, columns: &Columns, needs_target: bool) -> Result<Findings, Fault> {
-    let scan = |tsv_quotes| scan(open(path)?, &extension(path), tsv_quotes, columns, needs_target);
-    match scan(true) {
+/// Reads as many bytes as tell a file's kind.
+fn read_start(stream: &mut impl Read) -> Result<Vec<u8>, Fault> {
+    let mut start = Vec::new();
+    stream.take(parquet::SIGNATURE.len() as u64).read_to_end(&mut start).map_err(Fault::whole)?;
+    Ok(start)
+}
+
+fn scan_file(path: &Path, request: Request) -> Result<Findings, Fault> {
+    let (mut file, extension) = (open(path)?, extension(path));
+    let start = read_start(&mut file)?;
+    if start == parquet::SIGNATURE || extension == "parquet" {
+        return parquet::read(file, start, request);
+    }
+    match scan(Cursor::new(start).chain(file), &extension, true, request) {
         // Spreadsheets quote the cells of a TSV file, but most programs write quotes as ordinary characters.
         Err(Fault { is_tsv_quote: true, line: Some(line), .. }) if path.is_file() => {
-            let mut findings = scan(false)?;
+            let mut findings = scan(open(path)?, &extension, false, request)?;
             findings
                 .guesses
                 .push(format!("the quote on line {line} encloses no field, so all quotes are read as text"));
@@ -125,32 +150,28 @@ fn scan_file(path: &Path, columns: &Columns, needs_target: bool) -> Result<Findi
     }
 }
 
-fn scan(
-    stream: impl Read,
-    extension: &str,
-    tsv_quotes: bool,
-    columns: &Columns,
-    needs_target: bool,
-) -> Result<Findings, Fault> {
-    let mut lines = Lines::new(stream)?;
-    let opening = opening(&mut lines)?;
-    let starts_as_json = opening.first().is_some_and(|line| {
-        let start = line.text.trim_start();
-        start.starts_with("{\"") || (start.starts_with('{') && !matches!(extension, "csv" | "tsv" | "tab"))
-    });
-    let (fields, mut findings) = (Field::all(columns, needs_target), Findings::new(needs_target));
-    if starts_as_json || matches!(extension, "jsonl" | "ndjson" | "json") {
-        json_lines::read(opening.into_iter().map(Ok).chain(&mut lines), &fields, &mut findings)?;
+fn scan(stream: impl Read, extension: &str, tsv_quotes: bool, request: Request) -> Result<Findings, Fault> {
+    let (mut text, mut findings) = (Decoder::open(stream)?, Findings::new(request));
+    let (is_json, is_table) =
+        (matches!(extension, "jsonl" | "ndjson" | "json"), matches!(extension, "csv" | "tsv" | "tab"));
+    let start = text.fill_buf().map_err(|error| Fault::at(1, error.to_string()))?;
+    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
+    let marks: Vec<u8> = start.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
+    if (is_json && marks.starts_with(b"[")) || (!is_table && marks == b"[{\"") {
+        json::read_array(&mut text, request, &mut findings)?;
     } else {
-        let usual = Dialect { delimiter: if extension == "csv" { ',' } else { '\t' }, tsv_quotes };
-        table::read(opening, &mut lines, usual, &fields, &mut findings)?;
+        let mut lines = Lines::new(&mut text);
+        let opening = opening(&mut lines)?;
+        let start = opening.first().map_or("", |line| line.text.trim_start());
+        if is_json || start.starts_with("{\"") || (start.starts_with('{') && !is_table) {
+            json::read_lines(opening.into_iter().map(Ok).chain(lines), request, &mut findings)?;
+        } else {
+            let usual = Dialect { delimiter: if extension == "csv" { ',' } else { '\t' }, tsv_quotes };
+            table::read(opening, lines, usual, request, &mut findings)?;
+        }
     }
-    findings.first_legacy = lines.first_legacy().cloned();
-    match (findings.examples.is_empty(), findings.empty.is_empty()) {
-        (true, true) => Err(Fault::whole("the file has no rows of data")),
-        (true, false) => Err(Fault::whole("every row has an empty text or target")),
-        (false, _) => Ok(findings),
-    }
+    findings.encoding_warning = text.get_ref().warning();
+    Ok(findings)
 }
 
 /// The first lines, from the first that is not blank.
@@ -166,12 +187,12 @@ fn opening(lines: &mut Lines) -> Result<Vec<Line>, Fault> {
     Ok(opening)
 }
 
-fn scan_lines(stream: impl Read) -> Result<Findings, Fault> {
-    let (mut lines, mut findings) = (Lines::new(stream)?, Findings::new(false));
-    for line in &mut lines {
+fn scan_lines(stream: impl Read, request: Request) -> Result<Findings, Fault> {
+    let (mut text, mut findings) = (Decoder::open(stream)?, Findings::new(request));
+    for line in Lines::new(&mut text) {
         let Line { number, text } = line?;
         findings.add(number, [Some(text), None, None, None]);
     }
-    findings.first_legacy = lines.first_legacy().cloned();
+    findings.encoding_warning = text.get_ref().warning();
     Ok(findings)
 }

@@ -1,6 +1,6 @@
 //! CSV and TSV: the delimiter, the columns, and the rows that do not fit them.
 
-use super::fields::{self, Field, Parts};
+use super::fields::{self, Field, Parts, Request};
 use super::findings::Findings;
 use super::lines::Line;
 use super::rows::{Dialect, Row};
@@ -14,23 +14,36 @@ pub(super) fn read(
     opening: Vec<Line>,
     rest: impl Iterator<Item = Result<Line, Fault>>,
     usual: Dialect,
-    fields: &Parts<Field>,
+    request: Request,
     findings: &mut Findings,
 ) -> Result<(), Fault> {
-    let dialect = find_dialect(&opening, usual, fields);
-    let header = header::find(&sample(&opening, dialect), fields, dialect.delimiter);
+    let dialect = find_dialect(&opening, usual, request);
+    let header = header::find(&sample(&opening, dialect), request, dialect.delimiter);
     let mut rows = dialect.rows(opening.into_iter().map(Ok).chain(rest));
-    let titles = rows.by_ref().take(header.unwrap_or(0)).collect::<Result<Vec<_>, _>>()?;
-    let Some(first) = rows.next().transpose()? else { return Ok(()) };
-    findings.titles.extend(titles.iter().map(|row| row.line));
+    let mut empty_texts = Vec::new();
+    let first = loop {
+        let Some(row) = rows.next().transpose()? else { return Ok(()) };
+        if row.is_blank() {
+            empty_texts.extend((row.is_empty_text && header.is_none()).then_some(row.line));
+        } else if findings.titles.len() < header.unwrap_or(0) {
+            findings.titles.push(row.line);
+        } else {
+            break row;
+        }
+    };
 
+    let fields = if header.is_some() { request.fields_among(&first.cells) } else { request.fields() };
     let columns = match header {
-        Some(_) => fields::by_name(fields, &first.cells),
-        None => fields::by_position(fields, first.cells.len()),
+        Some(_) => fields::by_name(&fields, &first.cells),
+        None => fields::by_position(&fields, first.cells.len()),
     };
     let columns = columns.map_err(|cause| Fault::at(first.line, cause))?;
+    findings.note_names(&fields);
     let mut table = Table { delimiter: dialect.delimiter, columns, has_header: header.is_some(), first, findings };
-    table.start(fields);
+    for line in empty_texts {
+        table.add_empty_text(line);
+    }
+    table.start(&fields);
     rows.try_for_each(|row| table.add(row?))
 }
 
@@ -56,7 +69,19 @@ impl Table<'_> {
         }
     }
 
+    fn add_empty_text(&mut self, line: usize) {
+        self.findings.add(line, self.columns.map(|column| column.map(|_| String::new())));
+    }
+
     fn add(&mut self, row: Row) -> Result<(), Fault> {
+        if row.is_empty_text {
+            self.add_empty_text(row.line);
+            return Ok(());
+        }
+        if row.is_blank() {
+            self.findings.skip_blank(row.line);
+            return Ok(());
+        }
         if self.has_header && row.cells == self.first.cells {
             self.findings.repeated_headers.push(row.line);
             return Ok(());
@@ -87,15 +112,15 @@ fn select(row: &Row, columns: Parts<Option<usize>>) -> Parts<Option<String>> {
     columns.map(|column| column.map(|column| row.cells[column].clone()))
 }
 
-/// The rows of `opening`, up to its first fault.
+/// The rows of `opening` that are not blank, up to its first fault.
 fn sample(opening: &[Line], dialect: Dialect) -> Vec<Row> {
-    dialect.rows(opening.iter().cloned().map(Ok)).map_while(Result::ok).collect()
+    dialect.rows(opening.iter().cloned().map(Ok)).map_while(Result::ok).filter(|row| !row.is_blank()).collect()
 }
 
 /// The delimiter under which the wanted names appear, or else the one that splits the opening rows evenly.
-fn find_dialect(opening: &[Line], usual: Dialect, fields: &[Field]) -> Dialect {
+fn find_dialect(opening: &[Line], usual: Dialect, request: Request) -> Dialect {
     let candidates = || std::iter::once(usual).chain(DELIMITERS.map(|delimiter| Dialect { delimiter, ..usual }));
-    let has_names = |dialect: &Dialect| header::find_by_names(&sample(opening, *dialect), fields).is_some();
+    let has_names = |dialect: &Dialect| header::find_by_names(&sample(opening, *dialect), request).is_some();
     let splits_evenly = |dialect: &Dialect| {
         let rows = sample(opening, *dialect);
         let table = &rows[header::count_titles(&rows)..];

@@ -1,3 +1,6 @@
+mod json;
+mod parquet;
+
 use std::io::{Read, repeat};
 
 use proptest::prelude::*;
@@ -31,7 +34,21 @@ fn texts(name: &str, bytes: impl AsRef<[u8]>) -> Vec<String> {
 }
 
 fn scan_csv(stream: impl Read) -> Result<Findings, Fault> {
-    scan(stream, "csv", true, &Columns::default(), true)
+    scan_for(Purpose::Targets, "csv", stream)
+}
+
+fn scan_for(purpose: Purpose, extension: &str, stream: impl Read) -> Result<Findings, Fault> {
+    scan(stream, extension, true, Request { columns: &Columns::default(), purpose })
+}
+
+#[track_caller]
+fn assert_refused(name: &str, bytes: impl AsRef<[u8]>, choices: &str, message: &str) {
+    let error = parse(name, bytes, choices).expect_err(message).to_string();
+    assert!(error.contains(message), "{error}");
+}
+
+fn lines_of(examples: &[Example]) -> Vec<usize> {
+    examples.iter().filter_map(Example::line).collect()
 }
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -49,8 +66,15 @@ fn expected() -> Vec<Example> {
 fn forms() -> Vec<(&'static str, Vec<u8>)> {
     let json = "{\"text\": \"Où, donc?\", \"target\": \"lost card\", \"features\": [1]}\n\n\
                 {\"Target\": \"cafe\\u0301\", \"text\": \"Say \\\"hé\\\"\"}";
+    let array = format!("[{}]", json.replace("\n\n", ",\n"));
     vec![
         ("a.csv", CLEAN.into()),
+        ("a.csv", format!("Questions of May\nBy,Ann\n{}", CLEAN.replace("target", "Label")).into()),
+        ("a.csv", format!("Questions of May\n{}", CLEAN.replace("text,target", "prompt,completion")).into()),
+        ("a.json", array.clone().into()),
+        ("a.json", format!("\u{feff} {}\r\n", array.replace('\n', "")).into()),
+        ("a.json", windows_1252(&array)),
+        ("a", utf16(&array, u16::to_le_bytes)),
         ("a.csv", utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
         ("a.csv", utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes)),
         ("a.csv", utf16(CLEAN, u16::to_le_bytes)),
@@ -109,6 +133,94 @@ fn every_row_to_predict_is_kept() {
 }
 
 #[test]
+fn an_empty_text_to_predict_gets_its_row_and_a_blank_line_a_warning() {
+    assert_eq!(texts("a.csv", "text\n\"\"\nhi\n\"\"\nho\n\"\"\n"), ["", "hi", "", "ho", ""]);
+    assert_eq!(texts("a.csv", "id,text\n1,hi\n\"\"\n2,ho\n"), ["hi", "", "ho"]);
+    assert_eq!(texts("a.tsv", "\"\"\nhi there!\n"), ["", "hi there!"]);
+    let files = [
+        ("csv", "\ntext,id\nhi,1\n\n,\nho,2\n,\n\n"),
+        ("jsonl", "\n\n{\"text\": \"hi\"}\n\n \n{\"text\": \"ho\"}\n\n"),
+    ];
+    for (extension, file) in files {
+        let findings = scan_for(Purpose::Prediction, extension, file.as_bytes()).unwrap();
+        assert_eq!(lines_of(&findings.examples), [3, 6]);
+        assert_eq!(findings.warnings(), ["left out 2 wholly empty row(s), which get no answer: line 4, 5"]);
+    }
+    assert_eq!(parse("a.csv", CLEAN.replace("card\n", "card\n\"\"\n"), "").unwrap(), expected());
+}
+
+#[test]
+fn other_names_stand_in_only_for_absent_ones() {
+    let cases = [
+        ("label,target,text,prompt,completion", "", "c", "b"),
+        ("label,id,text,prompt,completion", "", "c", "a"),
+        ("label,id,notes,prompt,completion", "", "d", "e"),
+        ("label,id,notes,prompt,completion", "text=prompt", "d", "e"),
+        ("label,id,notes,prompt,completion", "text=notes", "c", "a"),
+        ("label,id,notes,prompt,response", "target=response", "d", "e"),
+    ];
+    for (header, choices, text, target) in cases {
+        assert_eq!(parse("a.csv", format!("{header}\na,b,c,d,e\n"), choices).unwrap(), [Example::new(text, target)]);
+    }
+    assert_refused("a.csv", "prompt,response\nhi,ho\n", "", "there is no column `text`");
+    assert_eq!(texts("a.csv", "id,prompt\n1,hi\n"), ["hi"]);
+    assert_eq!(texts("a.tsv", "go\nprompt\nstop\n"), ["go", "prompt", "stop"]);
+    assert_eq!(scan_csv(&b"text,label\nhi,a\nho,b\n"[..]).unwrap().guesses, ["reading `label` as the target"]);
+}
+
+#[test]
+fn a_causal_model_gets_targets_only_if_they_are_chosen_or_are_completions() {
+    let read = |name, file: &str, choices| with_file(name, file, |path| read_texts(path, &columns(choices)));
+    let (whole, with_target) = ([Example::unlabelled("hi")], [Example::new("hi", "ho")]);
+    assert_eq!(read("a.csv", "text,target\nhi,ho\n ,ho\n", "").unwrap(), whole);
+    assert_eq!(read("a.csv", "text,target\nhi,ho\n", "target=target").unwrap(), with_target);
+    assert_eq!(read("a.csv", "prompt,completion\nhi,ho\nhe,\n", "").unwrap(), with_target);
+    assert_eq!(read("a.jsonl", r#"{"completion": "ho", "prompt": "hi"}"#, "").unwrap(), with_target);
+    assert_eq!(read("a.csv", "prompt,completion\nhi,ho\n", "text=prompt").unwrap(), whole);
+    assert_eq!(read("a.txt", "\nhi\n \n", "").unwrap(), whole);
+    assert!(read("a.txt", "\n", "").unwrap_err().to_string().contains("every row has an empty text"));
+}
+
+#[test]
+fn empty_targets_are_kept_on_request() {
+    let columns = Columns { keep_empty_targets: true, ..Columns::default() };
+    let examples =
+        with_file("a.csv", "text,target\nhi,\n,a\n\"h\no\",\"a,b\"\nhe, \n", |path| read(path, &columns)).unwrap();
+    assert_eq!(examples, [Example::new("hi", ""), Example::new("h\no", "a,b"), Example::new("he", "")]);
+    assert_eq!(lines_of(&examples), [2, 4, 6]);
+}
+
+#[test]
+fn a_code_page_is_guessed_wherever_it_starts_and_is_named() {
+    let cases = [
+        (encoding_rs::WINDOWS_1252, "Windows-1252", "£5"),
+        (encoding_rs::WINDOWS_1252, "Windows-1252", "mañana"),
+        (encoding_rs::WINDOWS_1252, "Windows-1252", "it’s 5 €"),
+        (encoding_rs::WINDOWS_1251, "Windows-1251", "Почему мой перевод отклонён и где моя новая карта"),
+        (encoding_rs::SHIFT_JIS, "Shift_JIS", "カードをなくしました。新しいカードはいつ届きますか"),
+    ];
+    for (encoding, name, text) in cases {
+        for ascii_rows in [0, 40_000] {
+            let file = format!("text,target\n{}{text},b\n", "plain,a\n".repeat(ascii_rows));
+            let findings = scan_csv(&encoding.encode(&file).0[..]).unwrap();
+            assert_eq!(findings.examples[ascii_rows], Example::new(text, "b"));
+            assert!(findings.warnings()[0].contains(&format!("was read as {name};")), "{:?}", findings.warnings());
+        }
+    }
+}
+
+#[test]
+fn text_is_whole_across_the_ends_of_buffers() {
+    for shift in 0..4 {
+        let text = format!("{}{}\u{fffd}", "a".repeat(shift), "é€😀".repeat(40_000));
+        let file = format!("text,target\n\"{text}\",a\n");
+        for bytes in [utf16(&file, u16::to_be_bytes), file.into()] {
+            assert!(scan_csv(&bytes[..]).unwrap().examples == [Example::new(&text, "a")]);
+        }
+    }
+}
+
+#[test]
 fn quotes_in_a_plain_tsv_file_are_text() {
     assert_eq!(texts("a.tsv", "\"Go\" he said\ta\n\"open\tb\nshut\"\tc\n"), ["\"Go\" he said", "\"open", "shut\""]);
     let plain: String = (0..2 * OPENING_LINES).map(|row| format!("go {row}\ta\n")).collect();
@@ -120,7 +232,7 @@ fn quotes_in_a_plain_tsv_file_are_text() {
 fn what_is_left_out_or_changed_is_reported_with_its_lines() {
     let file = windows_1252("Title\ntext,target,notes\ncafé,a,\n,a,\nhi, ,\ntext,target,notes\nhi,a \n");
     let warnings = [
-        "it is not UTF-8, and was read as Windows-1252; if `café` on line 3 is wrong, save it as UTF-8",
+        "it is not UTF-8, and was read as Windows-1252; if `café` is wrong, save it as UTF-8",
         "left out 1 row(s) above the header: line 1",
         "left out 1 repeat(s) of the header: line 6",
         "1 row(s) have fewer fields than the first: line 7",
@@ -152,11 +264,7 @@ fn errors_name_the_file_the_line_and_the_cause() {
             b"\xef\xbb\xbftext,target\ncaf\xe9,a\n",
             "line 2: byte 0xe9 is not UTF-8, which the file's byte-order",
         ),
-        (
-            "a.csv",
-            b"text,target\n\xcf\xf0\xe8\xe2\xe5\xf2,a\n",
-            "line 2: byte 0xcf is not UTF-8, and the line does not read",
-        ),
+        ("a.csv", b"text,target\n\"hi\" \"\",a\n", "line 2: a field opens with a quote and does not end"),
         ("a.csv", &half_a_character, "line 3: the file starts as UTF-16 and does not go on so"),
         ("a.csv", b"text,target\nhi,a\n\0\0\0", "line 3: a zero byte is not text"),
         ("a.csv", b"PK\x03\x04", "a.csv: this is a workbook"),
@@ -167,11 +275,9 @@ fn errors_name_the_file_the_line_and_the_cause() {
         ("a.jsonl", b"\n{\"text\": \"a\", ", "a.jsonl, line 2: EOF while parsing"),
     ];
     for (name, bytes, message) in cases {
-        let error = parse(name, bytes, "").expect_err(message).to_string();
-        assert!(error.contains(message), "{error}");
+        assert_refused(name, bytes, "", message);
     }
-    let error = parse("a.tsv", "a\thi there\n", "text=2").unwrap_err().to_string();
-    assert!(error.contains("line 1: column 2 is the text, so the target has none"), "{error}");
+    assert_refused("a.tsv", "a\thi there\n", "text=2", "line 1: column 2 is the text, so the target has none");
 }
 
 #[test]
@@ -195,11 +301,16 @@ fn work_and_memory_grow_with_the_columns_that_are_read() {
     let files = [
         ("a.csv", "text,notes,target\n", format!("\"{text}\",{notes},label\n")),
         ("a.jsonl", "", format!("{{\"text\": \"{text}\", \"notes\": \"{notes}\", \"target\": \"label\"}}\n")),
+        ("a.json", "[", format!("{{\"text\": \"{text}\", \"notes\": \"{notes}\", \"target\": \"label\"}},")),
     ];
     for (name, header, row) in files {
         let usage = |rows: usize| {
             let measured = |path: &Path| measure(|| read(path, &Columns::default()).unwrap());
-            let (examples, usage) = with_file(name, header.to_owned() + &row.repeat(rows), measured);
+            let mut file = header.to_owned() + &row.repeat(rows);
+            if header == "[" {
+                file.replace_range(file.len() - 1.., "]");
+            }
+            let (examples, usage) = with_file(name, file, measured);
             assert_eq!(examples.len(), rows);
             usage
         };
