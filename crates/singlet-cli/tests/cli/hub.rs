@@ -280,6 +280,16 @@ fn an_unknown_model_is_bad_input() {
 }
 
 #[test]
+fn a_repository_may_have_an_adapters_config_and_no_other() {
+    let setup = Setup::new();
+    fs::rename(setup.path("model/config.json"), setup.path("model/adapter_config.json")).unwrap();
+    // The file is no real adapter's, so loading fails later.
+    let error = stderr(&setup.predict(&[]).code(2));
+    assert!(!error.contains("no such model"), "{error}");
+    assert!(setup.path(&format!("{CACHED}/snapshots/{COMMIT}/adapter_config.json")).exists());
+}
+
+#[test]
 fn the_token_goes_to_the_hub_and_not_to_the_host_of_a_redirect() {
     let setup = Setup::new();
     let storage = Server::start(&setup.sandbox);

@@ -1,6 +1,7 @@
 //! Bytes to UTF-8. `encoding_rs_io` converts, and `chardetng` names an encoding that the file does not.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Cursor, Read};
 use std::rc::Rc;
 
@@ -15,6 +16,8 @@ pub(super) const SAVE_AS_UTF8: &str = "help: save the file as UTF-8";
 
 /// An encoding is guessed from this much of a file, starting where it leaves ASCII.
 const SAMPLE_BYTES: usize = 1 << 18;
+/// Fewer distinct words outside ASCII than this cannot tell one Latin code page from another.
+const ENOUGH_WORDS: usize = 48;
 const BUFFER_BYTES: usize = 1 << 16;
 const LONGEST_CHARACTER: usize = 4;
 
@@ -103,13 +106,7 @@ impl<'a> Decoder<'a> {
         let first = lines().next().unwrap_or_default();
         let mut encoding = UTF_8;
         if !is_utf8(first) {
-            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-            for line in lines().filter(|line| !is_utf8(line)) {
-                detector.feed(line, false);
-            }
-            // A few accents often score best in the wrong Latin code page. A Western domain settles those for
-            // Windows-1252, and leaves other alphabets to be found.
-            encoding = detector.guess(Some(b"fr"), Utf8Detection::Deny);
+            encoding = guess(lines().filter(|line| !is_utf8(line)));
             self.warning = Some(warning(encoding, first));
         }
         let rest = if is_whole { Box::new(io::empty()) } else { self.take_stream() };
@@ -151,6 +148,21 @@ impl Read for Decoder<'_> {
             _ => Ok(filled),
         }
     }
+}
+
+/// The code page of `lines`, going by their distinct words: to `chardetng`, a column of prices in `£` looks Japanese.
+fn guess<'a>(lines: impl Iterator<Item = &'a [u8]>) -> &'static Encoding {
+    // No byte below `@` is part of a letter, even in the code pages of East Asia.
+    let words = lines.flat_map(|line| line.split(|&byte| byte < b'@'));
+    let words: BTreeSet<&[u8]> = words.filter(|word| !word.is_ascii()).collect();
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    for word in &words {
+        detector.feed(word, false);
+        detector.feed(b" ", false);
+    }
+    // A Western domain makes it take Latin letters for Windows-1252, and still find other alphabets.
+    let domain = (words.len() < ENOUGH_WORDS).then_some(&b"fr"[..]);
+    detector.guess(domain, Utf8Detection::Deny)
 }
 
 fn name(encoding: &'static Encoding) -> String {

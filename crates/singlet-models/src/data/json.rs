@@ -30,7 +30,7 @@ pub(super) fn read_lines(
         let keys = keys(&text).map_err(|error| {
             // The parser saw this line alone, so its own line number would mislead.
             let cause = error.to_string().replace(" at line 1 column ", " at character ");
-            Fault::at(number, format!("{cause}\nhelp: JSON Lines has one whole object on each line"))
+            Fault::at(number, format!("{cause}\nhelp: give one array of objects, or one whole object on each line"))
         })?;
         add(&text, &keys, number, request, findings)?;
     }

@@ -29,11 +29,18 @@ struct Content(String);
 #[derive(Default)]
 struct Part(Option<String>);
 
-impl<'de> Deserialize<'de> for Conversation {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        value.deserialize_any(Self::default())
-    }
+/// Each of these types is its own visitor, which fills in an empty value. Derived code would buffer whole values.
+macro_rules! deserialize_by_visiting {
+    ($($name:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
+                value.deserialize_any(Self::default())
+            }
+        }
+    )*};
 }
+
+deserialize_by_visiting!(Conversation, Turn, Content, Part);
 
 impl<'de> Visitor<'de> for Conversation {
     type Value = Self;
@@ -62,12 +69,6 @@ impl<'de> Visitor<'de> for Conversation {
     }
 }
 
-impl<'de> Deserialize<'de> for Turn {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        value.deserialize_any(Self::default())
-    }
-}
-
 impl<'de> Visitor<'de> for Turn {
     type Value = Self;
 
@@ -91,12 +92,6 @@ impl<'de> Visitor<'de> for Turn {
     }
 }
 
-impl<'de> Deserialize<'de> for Content {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        value.deserialize_any(Self::default())
-    }
-}
-
 impl<'de> Visitor<'de> for Content {
     type Value = Self;
 
@@ -113,12 +108,6 @@ impl<'de> Visitor<'de> for Content {
             self.0 += &text.ok_or_else(|| de::Error::custom("a part of `content` has no `text`"))?;
         }
         Ok(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Part {
-    fn deserialize<D: Deserializer<'de>>(value: D) -> Result<Self, D::Error> {
-        value.deserialize_any(Self::default())
     }
 }
 

@@ -125,3 +125,19 @@ fn with_its_key(error: &serde_json::Error, json: &[u8]) -> String {
         None => error.to_string(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_needs_the_config_of_a_model_or_of_an_adapter() {
+        for config in CONFIGS {
+            let folder = tempfile::tempdir().unwrap();
+            let error = Source::open(folder.path()).err().unwrap();
+            assert!(error.to_string().contains("the folder has no config.json"), "{error}");
+            std::fs::write(folder.path().join(config), "{}").unwrap();
+            assert!(Source::open(folder.path()).unwrap().at_hand(config).is_some());
+        }
+    }
+}

@@ -192,7 +192,13 @@ fn empty_targets_are_kept_on_request() {
 
 #[test]
 fn a_code_page_is_guessed_wherever_it_starts_and_is_named() {
+    let stems = ["zgłosi", "straci", "zapłaci", "wypłaci", "zwróci", "sprawdzi", "zamówi", "potwierdzi"];
+    let polish =
+        ["ć", "ł", "ła", "łem", "łam", "łeś", "liśmy"].map(|end| stems.map(|stem| format!("{stem}{end} ")).concat());
+    let (polish, prices) = (polish.concat(), "a £5 fee or ½ off ".repeat(200));
     let cases = [
+        (encoding_rs::WINDOWS_1250, "Windows-1250", &polish[..]),
+        (encoding_rs::WINDOWS_1252, "Windows-1252", &prices),
         (encoding_rs::WINDOWS_1252, "Windows-1252", "£5"),
         (encoding_rs::WINDOWS_1252, "Windows-1252", "mañana"),
         (encoding_rs::WINDOWS_1252, "Windows-1252", "it’s 5 €"),

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ::parquet::basic::Compression;
+use ::parquet::basic::{Compression, Encoding};
 use ::parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
 use ::parquet::file::metadata::KeyValue;
-use ::parquet::file::properties::WriterProperties;
+use ::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use ::parquet::file::writer::SerializedFileWriter;
 use ::parquet::schema::parser::parse_message_type;
 
@@ -22,10 +22,14 @@ type Leaf = (Values, &'static [i16], &'static [i16]);
 
 /// A file with two row groups, each of these `leaves`.
 fn write(columns: &str, leaves: &[Leaf], features: Option<&str>, compression: Compression) -> Vec<u8> {
-    let schema = Arc::new(parse_message_type(&format!("message schema {{ {columns} }}")).unwrap());
     let metadata = features
         .map(|json| vec![KeyValue::new("huggingface".into(), format!(r#"{{"info": {{"features": {json}}}}}"#))]);
     let properties = WriterProperties::builder().set_compression(compression).set_key_value_metadata(metadata);
+    write_with(columns, leaves, properties)
+}
+
+fn write_with(columns: &str, leaves: &[Leaf], properties: WriterPropertiesBuilder) -> Vec<u8> {
+    let schema = Arc::new(parse_message_type(&format!("message schema {{ {columns} }}")).unwrap());
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build())).unwrap();
     for _ in 0..2 {
         let mut group = writer.next_row_group().unwrap();
@@ -134,6 +138,26 @@ fn a_dictionary_is_not_taken_at_its_word() {
     file.drain(end - 4..end);
     file.splice(at..=at, *b"\xfe\xff\xff\xff\x0f");
     assert_refused("a.parquet", file, "", "claims 2147483647 values");
+}
+
+#[test]
+fn delta_encoded_lengths_are_not_taken_at_their_word() {
+    // 128 values a block, in 4 miniblocks, and 3 in all.
+    let header = b"\x80\x01\x04\x03";
+    for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+        for (encoding, runs) in [(Encoding::DELTA_LENGTH_BYTE_ARRAY, 1), (Encoding::DELTA_BYTE_ARRAY, 2)] {
+            let properties = WriterProperties::builder().set_writer_version(version);
+            let properties = properties.set_dictionary_enabled(false).set_encoding(encoding);
+            let file = write_with("optional binary text (STRING);", &[TEXTS], properties);
+            assert_eq!(texts("a.parquet", &file), ["hi", "", "café", "ho"].repeat(2));
+            let headers: Vec<usize> = (0..file.len()).filter(|&at| file[at..].starts_with(header)).collect();
+            for at in &headers[..runs] {
+                let mut file = file.clone();
+                file[at + 3..at + 9].copy_from_slice(b"\x80\x80\x80\x80\x80\x01");
+                assert_refused("a.parquet", file, "target=text text=text", "claims 34359738368 values");
+            }
+        }
+    }
 }
 
 #[test]

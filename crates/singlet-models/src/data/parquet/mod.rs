@@ -1,5 +1,7 @@
 //! Parquet, a row at a time and only the columns that are used.
 
+mod pages;
+
 use std::cell::Cell;
 use std::fs::File;
 use std::io::Read;
@@ -8,7 +10,6 @@ use std::sync::Once;
 
 use bytes::Bytes;
 use parquet::basic::Compression;
-use parquet::column::page::Page;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, FileReader, RowGroupReader, SerializedFileReader};
 use parquet::record::Field;
@@ -80,7 +81,7 @@ fn read_rows(file: impl ChunkReader + 'static, request: Request, findings: &mut 
     let mut number = 0;
     for group in 0..reader.num_row_groups() {
         let group = reader.get_row_group(group)?;
-        check_pages(&*group, &columns)?;
+        check_chunks(&*group, &columns)?;
         for row in group.get_row_iter(Some(projection.clone()))? {
             number += 1;
             let record = record(row?.into_columns(), &columns, &layout);
@@ -94,8 +95,7 @@ fn read_rows(file: impl ChunkReader + 'static, request: Request, findings: &mut 
     Ok(())
 }
 
-/// The library reserves memory for as many values as a dictionary claims, and a failure to do so cannot be caught.
-fn check_pages(group: &dyn RowGroupReader, columns: &[Column]) -> Result<(), Fault> {
+fn check_chunks(group: &dyn RowGroupReader, columns: &[Column]) -> Result<(), Fault> {
     for (leaf, chunk) in group.metadata().columns().iter().enumerate() {
         let root = group.metadata().schema_descr().get_column_root_idx(leaf);
         if !columns.iter().any(|column| column.index == root) {
@@ -106,13 +106,7 @@ fn check_pages(group: &dyn RowGroupReader, columns: &[Column]) -> Result<(), Fau
                 "Brotli and LZO are not read\nhelp: save the file with Snappy, Zstandard or gzip",
             ));
         }
-        for page in group.get_column_page_reader(leaf)? {
-            if let Page::DictionaryPage { buf, num_values, .. } = page?
-                && num_values as usize > buf.len() * 8
-            {
-                return Err(damaged(format!("a dictionary of {} bytes claims {num_values} values", buf.len())));
-            }
-        }
+        pages::check(group.get_column_page_reader(leaf)?, chunk)?;
     }
     Ok(())
 }
