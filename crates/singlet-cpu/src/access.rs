@@ -7,7 +7,7 @@ use pulp::Arch;
 use singlet_ir::DType;
 
 use crate::halves;
-use crate::memory::Memory;
+use crate::memory::View;
 use crate::simd::vectorized;
 use crate::walk::{Points, Walk};
 
@@ -50,7 +50,7 @@ impl Access<'_> {
     }
 
     /// Fills `register` with the elements, in their arithmetic type.
-    pub fn load(self, dtype: DType, memory: &Memory, register: &mut [u8]) {
+    pub fn load(self, dtype: DType, memory: View<'_>, register: &mut [u8]) {
         match dtype {
             DType::F16 => self.read(memory, register, halves::f16_to_f32),
             DType::BF16 => self.read(memory, register, halves::bf16_to_f32),
@@ -60,7 +60,7 @@ impl Access<'_> {
     }
 
     /// Writes `register` to the elements.
-    pub fn store(self, dtype: DType, memory: &Memory, register: &[u8]) {
+    pub fn store(self, dtype: DType, memory: View<'_>, register: &[u8]) {
         match dtype {
             DType::F16 => self.write(memory, register, halves::f32_to_f16),
             DType::BF16 => self.write(memory, register, halves::f32_to_bf16),
@@ -69,7 +69,7 @@ impl Access<'_> {
         }
     }
 
-    fn read<T: Pod, U: Pod>(self, memory: &Memory, register: &mut [u8], widen: impl Fn(T) -> U + Copy) {
+    fn read<T: Pod, U: Pod>(self, memory: View<'_>, register: &mut [u8], widen: impl Fn(T) -> U + Copy) {
         let (cells, register) = (memory.cells::<T>(), cells_of::<U>(register));
         match self.walk.stride() {
             0 => for_each_run!(self, |first, run| {
@@ -87,7 +87,7 @@ impl Access<'_> {
         }
     }
 
-    fn write<T: Pod, U: Pod>(self, memory: &Memory, register: &[u8], narrow: impl Fn(U) -> T + Copy) {
+    fn write<T: Pod, U: Pod>(self, memory: View<'_>, register: &[u8], narrow: impl Fn(U) -> T + Copy) {
         let (cells, register) = (memory.cells::<T>(), cast_slice::<_, U>(register));
         match self.walk.stride() {
             1 => for_each_run!(self, |first, run| {

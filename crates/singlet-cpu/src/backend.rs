@@ -1,18 +1,20 @@
 //! The [`Backend`] itself: buffers, and the checks that come before a kernel runs.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use pulp::Arch;
 use singlet_ir::{DType, Error, Result, host_vec};
 use singlet_plan::{Arguments, Backend, Binding, Buffer, Family, Instruction, Kernel, Limits, Prepared, Unsupported};
 use smallvec::SmallVec;
 
-use crate::Launch;
 use crate::compile::compile;
 use crate::indexed::Lookup;
+use crate::launch::Launch;
 use crate::matmul::Matmul;
-use crate::memory::Memory;
+use crate::memory::{Memory, View};
+use crate::overlap::Footprint;
 use crate::program::Program;
 
 const NAME: &str = "CPU";
@@ -35,6 +37,8 @@ struct Compiled {
     bindings: Vec<Binding>,
     /// For each operand in memory: its binding, and the addresses that it reaches when its first is 0.
     reaches: Vec<Option<(usize, Range<isize>)>>,
+    /// `None` if its outer points may write over each other.
+    writes: Option<Vec<Footprint>>,
     scalars: usize,
 }
 
@@ -52,24 +56,31 @@ impl Cpu {
 
     fn multiply(&self, matmul: &Matmul, launch: &Launch<'_>) -> Result<()> {
         if matmul.temporaries.is_empty() {
-            matmul.run(self.arch, launch, &[]);
+            matmul.run(self.arch, launch, &mut []);
             return Ok(());
         }
         // Taken out rather than locked, so that launches from several threads do not wait for each other.
-        let kept = || self.temporaries.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut temporaries = std::mem::take(&mut *kept());
-        for (index, &bytes) in matmul.temporaries.iter().enumerate() {
-            if temporaries.get(index).is_none_or(|memory| memory.len() < bytes) {
-                temporaries.truncate(index);
-                let failure = || Error::OutOfMemory { device: NAME.into(), requested: bytes, held: 0, limit: None };
-                temporaries.push(Memory::new(bytes).ok_or_else(failure)?);
-            }
-        }
-        matmul.run(self.arch, launch, &temporaries[..matmul.temporaries.len()]);
-        temporaries.retain(|memory| memory.len() <= KEPT_TEMPORARY_BYTES);
-        *kept() = temporaries;
+        let mut temporaries = std::mem::take(&mut *self.temporaries.lock());
+        grow(&mut temporaries, &matmul.temporaries)?;
+        matmul.run(self.arch, launch, &mut temporaries[..matmul.temporaries.len()]);
+        *self.temporaries.lock() = temporaries;
         Ok(())
     }
+}
+
+/// Makes the first of `temporaries` at least as large as `sizes` says.
+fn grow(temporaries: &mut Vec<Memory>, sizes: &[usize]) -> Result<()> {
+    for (index, &bytes) in sizes.iter().enumerate() {
+        if temporaries.get(index).is_some_and(|memory| memory.len() >= bytes) {
+            continue;
+        }
+        if index < temporaries.len() {
+            temporaries.remove(index);
+        }
+        let failure = || Error::OutOfMemory { device: NAME.into(), requested: bytes, held: 0, limit: None };
+        temporaries.insert(index, Memory::new(bytes).ok_or_else(failure)?);
+    }
+    Ok(())
 }
 
 impl Backend for Cpu {
@@ -99,36 +110,49 @@ impl Backend for Cpu {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Buffer>> {
-        Ok(Memory::new(bytes).map(|memory| Arc::new(memory) as Buffer))
+        Ok(Memory::new(bytes).map(|memory| Arc::new(Mutex::new(memory)) as Buffer))
+    }
+
+    fn reserve_workspace(&self, kernel: &Prepared) -> Result<()> {
+        match &compiled(kernel)?.work {
+            Work::Matmul(matmul) => grow(&mut self.temporaries.lock(), &matmul.temporaries),
+            Work::Program(_) | Work::Lookup(_) => Ok(()),
+        }
+    }
+
+    fn trim_workspace(&self) {
+        self.temporaries.lock().retain(|memory| memory.len() <= KEPT_TEMPORARY_BYTES);
     }
 
     fn write(&self, buffer: &Buffer, data: &[u8]) -> Result<()> {
-        memory_holding(buffer, &(0..data.len()))?.fill(data);
+        part_of(&mut memory_of(buffer)?.lock(), 0..data.len())?.copy_from_slice(data);
         Ok(())
     }
 
     fn read(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Vec<u8>> {
         let mut data = host_vec(bytes.len())?;
-        data.extend_from_slice(&memory_holding(buffer, &bytes)?.frozen()[bytes]);
+        data.extend_from_slice(part_of(&mut memory_of(buffer)?.lock(), bytes)?);
         Ok(data)
     }
 
     fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
-        let (from, to) = (memory_holding(from, &(0..bytes))?, memory_holding(to, &(0..bytes))?);
-        if !std::ptr::eq(from, to) {
-            to.fill(&from.frozen()[..bytes]);
+        let (mut locked, places) = lock_all(&[from, to])?;
+        locked.iter_mut().try_for_each(|memory| part_of(memory, 0..bytes).map(drop))?;
+        if let Ok([from, to]) = locked.get_disjoint_mut([places[0], places[1]]) {
+            to.bytes()[..bytes].copy_from_slice(&from.bytes()[..bytes]);
         }
         Ok(())
     }
 
     fn launch(&self, kernel: &Prepared, arguments: &Arguments<'_>) -> Result<()> {
-        let kernel: &Compiled = kernel.downcast_ref().ok_or_else(|| fault("a kernel belongs to another device"))?;
-        let mut buffers = SmallVec::<[_; 16]>::new();
-        for buffer in arguments.buffers {
-            buffers.push(memory_of(buffer)?);
-        }
-        let launch = Launch { buffers: &buffers, offsets: arguments.offsets, scalars: arguments.scalars };
+        let (kernel, &Arguments { buffers, offsets, scalars }) = (compiled(kernel)?, arguments);
+        let (mut locked, places) = lock_all(buffers)?;
+        let views: PerBuffer<View<'_>> = locked.iter_mut().map(|memory| memory.view()).collect();
+        let buffers: PerBuffer<View<'_>> = places.iter().map(|&place| views[place]).collect();
+        let mut launch = Launch { buffers: &buffers, offsets, scalars, points_are_independent: false };
         kernel.check(&launch)?;
+        launch.points_are_independent =
+            kernel.writes.as_ref().is_some_and(|writes| writes.iter().all(|footprint| footprint.keeps_apart(offsets)));
         match &kernel.work {
             Work::Program(program) => program.run(self.arch, &launch),
             Work::Lookup(lookup) => lookup.run(self.arch, &launch),
@@ -154,18 +178,19 @@ impl Compiled {
             work,
             bindings: kernel.bindings.clone(),
             reaches: (0..kernel.operands.len()).map(reach).collect(),
+            writes: Footprint::of_writes(kernel),
             scalars: scalars.max().unwrap_or(0),
         })
     }
 
     /// Refuses a launch that would leave its buffers, or write one that it takes for constant.
     fn check(&self, launch: &Launch<'_>) -> Result<()> {
-        let Launch { buffers, offsets, scalars } = *launch;
+        let Launch { buffers, offsets, scalars, .. } = *launch;
         if buffers.len() != self.bindings.len() || offsets.len() != self.reaches.len() || scalars.len() < self.scalars {
             return Err(fault("a launch's arguments do not match its kernel"));
         }
         for (binding, &memory) in self.bindings.iter().zip(buffers) {
-            if binding.writable && buffers.iter().filter(|&&other| std::ptr::eq(other, memory)).count() > 1 {
+            if binding.writable && buffers.iter().filter(|other| other.is_same(memory)).count() > 1 {
                 return Err(fault("a launch binds a writable buffer twice"));
             }
         }
@@ -183,16 +208,32 @@ impl Compiled {
     }
 }
 
-fn memory_of(buffer: &Buffer) -> Result<&Memory> {
+fn compiled(kernel: &Prepared) -> Result<&Compiled> {
+    kernel.downcast_ref().ok_or_else(|| fault("a kernel belongs to another device"))
+}
+
+fn memory_of(buffer: &Buffer) -> Result<&Mutex<Memory>> {
     buffer.downcast_ref().ok_or_else(|| fault("a buffer belongs to another device"))
 }
 
-fn memory_holding<'a>(buffer: &'a Buffer, bytes: &Range<usize>) -> Result<&'a Memory> {
-    let memory = memory_of(buffer)?;
-    if bytes.start > bytes.end || bytes.end > memory.len() {
-        return Err(fault(format!("bytes {bytes:?} are not in a buffer of {}", memory.len())));
-    }
-    Ok(memory)
+type PerBuffer<T> = SmallVec<[T; 16]>;
+
+/// Locks each distinct buffer, and says where among those each of `buffers` is.
+fn lock_all<'a>(buffers: &[&'a Buffer]) -> Result<(PerBuffer<MutexGuard<'a, Memory>>, PerBuffer<usize>)> {
+    let address = |buffer: &&Buffer| Arc::as_ptr(buffer).addr();
+    // Every call locks in the order of the addresses, so no two can wait for each other.
+    let mut distinct = PerBuffer::from_slice(buffers);
+    distinct.sort_unstable_by_key(address);
+    distinct.dedup_by_key(|buffer| address(buffer));
+    let places =
+        buffers.iter().map(|buffer| distinct.partition_point(|other| address(other) < address(buffer))).collect();
+    let locked = distinct.iter().map(|&buffer| Ok(memory_of(buffer)?.lock())).collect::<Result<_>>()?;
+    Ok((locked, places))
+}
+
+fn part_of(memory: &mut Memory, bytes: Range<usize>) -> Result<&mut [u8]> {
+    let len = memory.len();
+    memory.bytes().get_mut(bytes.clone()).ok_or_else(|| fault(format!("bytes {bytes:?} are not in a buffer of {len}")))
 }
 
 /// A call that breaks the contract of [`Backend`].

@@ -5,9 +5,10 @@ use pulp::Arch;
 use singlet_ir::DType;
 use singlet_plan::{Family, Indexed, Kernel, Unsupported};
 
+use crate::launch::Launch;
 use crate::simd::vectorized;
+use crate::threads::Tasks;
 use crate::walk::Walk;
-use crate::{Launch, threads};
 
 /// A gather or a scatter, as a list of visits. Each reads one index, and moves the run of elements that share it.
 pub struct Lookup {
@@ -81,7 +82,7 @@ impl Lookup {
     fn visit<T: Pod>(&self, arch: Arch, launch: &Launch<'_>, update: impl Fn(T, T) -> T + Sync) {
         let Self { table, index, out, run_len, .. } = self;
         let cycles = (self.tasks * self.entries) as f32 * (20.0 + *run_len as f32);
-        threads::share(self.tasks, cycles, |tasks| {
+        let worker = |launch: &Launch<'_>, tasks: &Tasks| {
             let indices = launch.buffers[index.binding].cells::<i32>();
             let [from, to] = [table, out].map(|side| launch.buffers[side.binding].cells::<T>());
             let offsets = [table, index, out].map(|side| launch.offsets[side.operand]);
@@ -113,6 +114,8 @@ impl Lookup {
                     }
                 });
             }
-        });
+        };
+        // SAFETY: a task is one run of outer points, and its visits touch only those points' entries and choices.
+        unsafe { launch.share(self.tasks, cycles, worker) };
     }
 }

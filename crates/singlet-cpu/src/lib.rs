@@ -10,9 +10,11 @@ mod compile;
 mod crew;
 mod halves;
 mod indexed;
+mod launch;
 mod math;
 mod matmul;
 mod memory;
+mod overlap;
 mod pointwise;
 mod program;
 mod rows;
@@ -24,11 +26,3 @@ mod tiling;
 mod walk;
 
 pub use backend::Cpu;
-
-/// A launch's [`Arguments`](singlet_plan::Arguments), checked against its kernel.
-#[derive(Clone, Copy)]
-struct Launch<'a> {
-    buffers: &'a [&'a memory::Memory],
-    offsets: &'a [isize],
-    scalars: &'a [f64],
-}

@@ -9,11 +9,12 @@ use singlet_plan::{Binding, Family, Instruction, Kernel, Operand, Store, Unsuppo
 use smallvec::{SmallVec, smallvec};
 
 use crate::compile::compile;
+use crate::launch::Launch;
 use crate::memory::{self, Matrix, Memory};
 use crate::program::Program;
+use crate::threads::{self, Tasks};
 use crate::tiling::loaded;
 use crate::walk::Walk;
-use crate::{Launch, threads};
 
 /// Indices into [`MatrixAxes::ranges`].
 const BATCH: usize = 0;
@@ -82,10 +83,11 @@ impl Matmul {
     }
 
     /// `temporaries` has a buffer for each of [`Self::temporaries`].
-    pub fn run(&self, arch: Arch, launch: &Launch<'_>, temporaries: &[Memory]) {
-        let buffers: SmallVec<[_; 16]> = launch.buffers.iter().copied().chain(temporaries).collect();
+    pub fn run(&self, arch: Arch, launch: &Launch<'_>, temporaries: &mut [Memory]) {
         let offsets: SmallVec<[_; 16]> = launch.offsets.iter().copied().chain(temporaries.iter().map(|_| 0)).collect();
-        let launch = &Launch { buffers: &buffers, offsets: &offsets, scalars: launch.scalars };
+        let mut buffers: SmallVec<[_; 16]> = launch.buffers.iter().copied().collect();
+        buffers.extend(temporaries.iter_mut().map(Memory::view));
+        let launch = &Launch { buffers: &buffers, offsets: &offsets, ..*launch };
         self.widenings.iter().for_each(|widening| widening.run(arch, launch));
         self.multiply(launch);
         self.epilogue.iter().for_each(|epilogue| epilogue.run(arch, launch));
@@ -95,7 +97,7 @@ impl Matmul {
         let ([m, n, k], count) = (self.size, self.batch * self.products.len());
         let cycles = count as f32 * cycles_of_product(self.size);
         let [down, across] = grid([m, n], threads::deserved(cycles).div_ceil(count));
-        threads::share(count * down * across, cycles, |tasks| {
+        let worker = |launch: &Launch<'_>, tasks: &Tasks| {
             for piece in tasks.take().flatten() {
                 let (product, piece) = (piece / (down * across), piece % (down * across));
                 let (index, [rhs, out]) = (product % self.batch, &self.products[product / self.batch]);
@@ -110,7 +112,10 @@ impl Matmul {
                     Arithmetic::I32 => multiply_integers(size, out, lhs, rhs),
                 }
             }
-        });
+        };
+        // SAFETY: a task is one block of one product's outer points. It reads their factors, and writes the block to a
+        // stored operand or to a temporary, which has an element for each point.
+        unsafe { launch.share(count * down * across, cycles, worker) };
     }
 }
 

@@ -1,10 +1,8 @@
 //! Buffers, and the `unsafe` code that reaches them.
 //!
-//! The rest of the crate sees a buffer as a slice of [`Cell`]s, so every access is bounds-checked and a store may alias
-//! a load. What the compiler cannot check is that no two threads race on one cell. That rests on two promises:
-//!
-//! - The executor never uses a buffer while another call is writing it.
-//! - Threads share a launch by outer points, and no outer point of a kernel touches what another one stores.
+//! A buffer is written only through `&mut`, which the backend gets from its lock. A launch turns that into a [`View`]: a
+//! slice of [`Cell`]s, so every access is bounds-checked and a store may alias a load. A view cannot leave its thread,
+//! except through the unsafe [`Launch::share`](crate::launch::Launch::share).
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -23,8 +21,6 @@ pub struct Memory {
 
 // SAFETY: the allocation is owned, and belongs to no thread.
 unsafe impl Send for Memory {}
-// SAFETY: the module's two promises rule out data races.
-unsafe impl Sync for Memory {}
 
 impl Memory {
     /// `None` when the system has no room.
@@ -37,38 +33,19 @@ impl Memory {
     }
 
     /// The size in bytes.
-    #[inline]
     pub fn len(&self) -> usize {
         self.layout.size() - CACHE_LINE
     }
 
-    #[inline]
-    fn start(&self) -> *mut u8 {
+    pub fn bytes(&mut self) -> &mut [u8] {
         let allocation = self.allocation.as_ptr();
-        allocation.wrapping_add(allocation.addr().wrapping_neg() % CACHE_LINE)
+        let start = allocation.wrapping_add(allocation.addr().wrapping_neg() % CACHE_LINE);
+        // SAFETY: the range is allocated and initialised, and `&mut self` keeps every other reference away.
+        unsafe { slice::from_raw_parts_mut(start, self.len()) }
     }
 
-    /// The elements, to read and write.
-    #[inline]
-    pub fn cells<T: Pod>(&self) -> &[Cell<T>] {
-        const { assert!(align_of::<T>() <= CACHE_LINE) };
-        // SAFETY: the range is allocated, aligned and initialised, and any bits are a `T`. Cells allow aliasing.
-        unsafe { slice::from_raw_parts(self.start().cast(), self.len() / size_of::<T>()) }
-    }
-
-    /// The bytes of a buffer that the current call does not write.
-    #[inline]
-    pub fn frozen(&self) -> &[u8] {
-        // SAFETY: the range is allocated and initialised. Callers freeze only a buffer that is being read back, the
-        // source of a copy, or a read-only binding, having checked that it is not also a destination.
-        unsafe { slice::from_raw_parts(self.start(), self.len()) }
-    }
-
-    /// Overwrites the start with `data`, which must fit.
-    pub fn fill(&self, data: &[u8]) {
-        assert!(data.len() <= self.len());
-        // SAFETY: both ranges are valid, and the executor keeps other users of this buffer away.
-        unsafe { self.start().copy_from(data.as_ptr(), data.len()) }
+    pub fn view(&mut self) -> View<'_> {
+        View(Cell::from_mut(self.bytes()).as_slice_of_cells())
     }
 }
 
@@ -79,10 +56,51 @@ impl Drop for Memory {
     }
 }
 
+/// The bytes of a [`Memory`], to read and write during one launch.
+#[derive(Clone, Copy)]
+pub struct View<'a>(&'a [Cell<u8>]);
+
+impl<'a> View<'a> {
+    /// The size in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    fn start(self) -> *mut u8 {
+        self.0.as_ptr().cast::<u8>().cast_mut()
+    }
+
+    /// Whether both are of one buffer.
+    pub fn is_same(self, other: View<'_>) -> bool {
+        self.start() == other.start()
+    }
+
+    /// The elements, to read and write.
+    #[inline]
+    pub fn cells<T: Pod>(self) -> &'a [Cell<T>] {
+        const { assert!(align_of::<T>() <= CACHE_LINE) };
+        // SAFETY: the bytes are cells that start on a cache line, and any bits are a `T`.
+        unsafe { slice::from_raw_parts(self.start().cast(), self.len() / size_of::<T>()) }
+    }
+
+    /// The bytes as a plain slice, which the compiler can vectorise loops over.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may write the buffer while the slice is in use.
+    #[inline]
+    pub unsafe fn frozen(self) -> &'a [u8] {
+        // SAFETY: the range is the view's own, and the caller keeps it constant.
+        unsafe { slice::from_raw_parts(self.start(), self.len()) }
+    }
+}
+
 /// Where a matrix lies in a buffer.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
-    pub memory: &'a Memory,
+    pub memory: View<'a>,
     pub offset: isize,
     /// From one row to the next, and from one column to the next.
     pub strides: [isize; 2],
@@ -111,9 +129,9 @@ impl Matrix<'_> {
 
 /// Sets `out` to the product of an `m` by `k` and a `k` by `n` matrix of f32 or f64. No size is 0.
 pub fn multiply<T: Pod + From<u8>>([m, n, k]: [usize; 3], out: Matrix, lhs: Matrix, rhs: Matrix) {
-    assert!(!std::ptr::eq(out.memory, lhs.memory) && !std::ptr::eq(out.memory, rhs.memory));
-    // SAFETY: `pointer` checks the bounds, `out` is in another buffer than the factors, and its elements are outer
-    // points of a kernel, so they are distinct and no other thread touches them.
+    assert!(!out.memory.is_same(lhs.memory) && !out.memory.is_same(rhs.memory));
+    // SAFETY: `pointer` checks the bounds, and `out` is in another buffer than the factors. All three are cells, which
+    // may be written through any view of them, and the library starts no threads.
     #[rustfmt::skip]
     unsafe {
         gemm::gemm(

@@ -10,10 +10,11 @@ use pulp::Arch;
 use singlet_ir::{Arithmetic, DType};
 
 use crate::access::Access;
+use crate::launch::Launch;
 use crate::simd::Function;
+use crate::threads::Tasks;
 use crate::tiling::Tiling;
 use crate::walk::{Points, Walk};
-use crate::{Launch, threads};
 
 /// The boundary on which each register starts.
 pub const REGISTER_ALIGNMENT: usize = 64;
@@ -92,7 +93,7 @@ thread_local! {
 
 impl Program {
     pub fn run(&self, arch: Arch, launch: &Launch<'_>) {
-        threads::share(self.tiling.bands(), self.cycles, |bands| {
+        let worker = |launch: &Launch<'_>, bands: &Tasks| {
             SCRATCH.with_borrow_mut(|words| {
                 let scratch = aligned(words, self.scratch_bytes);
                 let mut interpreter =
@@ -100,7 +101,9 @@ impl Program {
                 interpreter.run(&self.prologue);
                 bands.take().flatten().for_each(|band| interpreter.run_band(band));
             });
-        });
+        };
+        // SAFETY: a task is one band of rows, which are outer points, and its steps load and store only at those.
+        unsafe { launch.share(self.tiling.bands(), self.cycles, worker) };
     }
 }
 
@@ -153,7 +156,10 @@ impl Interpreter<'_> {
                     Place::Scratch(at) => &after[at - start - len..],
                     Place::Operand { operand, binding } => {
                         let first = launch.offsets[operand] as usize + points[register.level as usize].start;
-                        &launch.buffers[binding].frozen()[first * register.element_bytes..]
+                        // SAFETY: a register lies only in a binding that the program does not store to, and the launch
+                        // has checked that no writable binding is the same buffer.
+                        let bytes = unsafe { launch.buffers[binding].frozen() };
+                        &bytes[first * register.element_bytes..]
                     }
                 };
                 &from[..bytes_in(register)]

@@ -49,6 +49,14 @@ pub trait Backend: Send + Sync {
     /// A buffer of `bytes`, a multiple of 8, holding anything. `None` when memory has run out.
     fn allocate(&self, bytes: usize) -> Result<Option<Buffer>>;
 
+    /// Allocates what a launch of `kernel` needs besides its buffers, so that it does not run out halfway through a plan.
+    fn reserve_workspace(&self, _kernel: &Prepared) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says that the launches for which workspace was reserved are over.
+    fn trim_workspace(&self) {}
+
     /// Fills the start of `buffer`.
     fn write(&self, buffer: &Buffer, data: &[u8]) -> Result<()>;
 

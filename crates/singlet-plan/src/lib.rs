@@ -27,6 +27,7 @@ pub use backend::{Arguments, Backend, Buffer, Counters, Limits, Prepared, Stopwa
 pub use executor::{Download, Executor, Settings};
 pub use kernel::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
 pub use passes::{Pass, Passes};
+pub use pool::size_class;
 pub use profile::{KernelTime, Profiler};
 pub use report::{Fallback, FallbackCount, Report};
 

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use singlet_ir::{Error, Node, Result, State};
@@ -22,6 +23,8 @@ pub struct Pool {
     place: Place,
     limit: Option<usize>,
     state: Mutex<Inventory>,
+    /// The sum of all leases so far. It is outside the lock because every recorded op reads it.
+    leased_bytes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -36,6 +39,8 @@ struct Inventory {
     /// The same for all buffers, leased or free.
     held: usize,
     peak_held: usize,
+    /// For tests: how many more buffers are leased before one is refused.
+    refuses_after: Option<usize>,
 }
 
 struct Idle {
@@ -54,15 +59,24 @@ pub struct Lease {
 
 impl Pool {
     pub fn new(backend: Box<dyn Backend>, place: Place, limit: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { backend, place, limit, state: Mutex::default() })
+        Arc::new(Self { backend, place, limit, state: Mutex::default(), leased_bytes: AtomicUsize::new(0) })
     }
 
     pub fn peak_bytes(&self) -> usize {
         self.state.lock().peak_held
     }
 
+    pub fn leased_bytes(&self) -> usize {
+        self.leased_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn refuse_after(&self, buffers: Option<usize>) {
+        self.state.lock().refuses_after = buffers;
+    }
+
     /// Leases one buffer for each of `sizes`, or none at all.
     pub fn lease(self: &Arc<Self>, sizes: &[usize]) -> Result<Vec<Arc<Lease>>> {
+        self.count_down_to_refusal(sizes)?;
         // Every free buffer that fits is claimed first, so that making room for the others cannot evict it.
         let reused: Vec<_> = sizes.iter().map(|&bytes| self.reuse(size_class(bytes))).collect();
         let missing = sizes.iter().zip(&reused).filter(|(_, lease)| lease.is_none());
@@ -72,6 +86,17 @@ impl Pool {
             .zip(reused)
             .map(|(&bytes, lease)| lease.map_or_else(|| self.allocate(size_class(bytes)), Ok))
             .collect()
+    }
+
+    fn count_down_to_refusal(&self, sizes: &[usize]) -> Result<()> {
+        let mut state = self.state.lock();
+        let Some(granted) = state.refuses_after else { return Ok(()) };
+        state.refuses_after = granted.checked_sub(sizes.len());
+        sizes.get(granted).map_or(Ok(()), |&bytes| Err(self.out_of_memory(&state, size_class(bytes))))
+    }
+
+    fn out_of_memory(&self, state: &Inventory, requested: usize) -> Error {
+        Error::OutOfMemory { device: self.backend.name().into(), requested, held: state.used, limit: self.limit }
     }
 
     fn reuse(self: &Arc<Self>, bytes: usize) -> Option<Arc<Lease>> {
@@ -113,10 +138,7 @@ impl Pool {
             self.backend.synchronize()?;
             buffer = self.backend.allocate(bytes)?;
         }
-        let Some(buffer) = buffer else {
-            let device = self.backend.name().into();
-            return Err(Error::OutOfMemory { device, requested: bytes, held: state.used, limit: self.limit });
-        };
+        let buffer = buffer.ok_or_else(|| self.out_of_memory(&state, bytes))?;
         state.allocations += 1;
         state.held += bytes;
         state.peak_held = state.peak_held.max(state.held);
@@ -125,6 +147,7 @@ impl Pool {
     }
 
     fn hand_out(self: &Arc<Self>, state: &mut Inventory, key: (usize, u64), buffer: Buffer) -> Arc<Lease> {
+        self.leased_bytes.store(self.leased_bytes().wrapping_add(key.0), Ordering::Relaxed);
         state.used += key.0;
         state.peak_used = state.peak_used.max(state.used);
         Arc::new(Lease { buffer, preview: Mutex::default(), key, pool: self.clone() })

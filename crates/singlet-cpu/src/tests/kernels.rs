@@ -313,8 +313,29 @@ fn buffers_are_aligned_or_absent() {
     assert!(cpu.allocate(1 << 60).unwrap().is_none() && cpu.allocate(usize::MAX - 7).unwrap().is_none());
     for bytes in [0, 8, 1 << 20] {
         let buffer = cpu.allocate(bytes).unwrap().unwrap();
-        let contents = buffer.downcast_ref::<crate::memory::Memory>().unwrap().frozen();
-        assert_eq!((contents.as_ptr().addr() % 64, contents.len()), (0, bytes));
+        let mut memory = buffer.downcast_ref::<parking_lot::Mutex<crate::memory::Memory>>().unwrap().lock();
+        assert_eq!((memory.bytes().as_ptr().addr() % 64, memory.len()), (0, bytes));
+        drop(memory);
         assert!(cpu.read(&buffer, 0..bytes + 1).is_err());
     }
+}
+
+#[test]
+fn threads_that_use_one_buffer_at_once_see_whole_writes() {
+    const BYTES: usize = 1 << 16;
+    let cpu = Cpu::new();
+    let [one, other] = [(); 2].map(|()| cpu.allocate(BYTES).unwrap().unwrap());
+    std::thread::scope(|scope| {
+        for (byte, own, theirs) in [(1, &one, &other), (2, &other, &one)] {
+            let cpu = &cpu;
+            scope.spawn(move || {
+                for _ in 0..500 {
+                    cpu.write(own, &[byte; BYTES]).unwrap();
+                    cpu.copy(own, theirs, BYTES).unwrap();
+                    let read = cpu.read(own, 0..BYTES).unwrap();
+                    assert!(read.iter().all(|&found| found == read[0]));
+                }
+            });
+        }
+    });
 }

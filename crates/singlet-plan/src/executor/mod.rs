@@ -88,6 +88,21 @@ impl Executor {
         self.device().limits()
     }
 
+    /// The most bytes that the device may hold, if it was opened with a limit.
+    pub fn memory_limit(&self) -> Option<usize> {
+        self.settings.memory_limit
+    }
+
+    /// The sum, which wraps, of the sizes of all the buffers that uploads and flushes have taken.
+    pub fn leased_bytes(&self) -> usize {
+        self.pools[0].leased_bytes().wrapping_add(self.pools[1].leased_bytes())
+    }
+
+    /// Has the device run out of memory once, after it has given out so many more buffers.
+    pub fn refuse_allocation_after(&self, buffers: Option<usize>) {
+        self.pools[Place::Device as usize].refuse_after(buffers);
+    }
+
     /// A computed node with these elements.
     pub fn upload(&self, dtype: DType, data: &[u8]) -> Result<Arc<Node>> {
         let place = if self.device().holds(dtype) { Place::Device } else { Place::Host };
@@ -147,6 +162,7 @@ impl Executor {
         let plan = self.plan(turn, outline)?;
         plan.fallbacks.first().map_or(Ok(()), |(unsupported, _)| self.admit_fallback(unsupported))?;
         let leases = self.fill_slots(&plan, &nodes)?;
+        let _workspace = Workspace::reserve(&self.pools, &plan)?;
 
         let run = || self.run(&plan, &leases, &offsets, &scalars).and_then(|()| preview(&plan, &leases, &nodes));
         let outcome = self.profiler.span("host", || format!("encode {} steps", plan.steps.len()), run);
@@ -288,6 +304,27 @@ impl Executor {
             profiler.add((Some(kernel.clone()), variant), || KernelTime::of(&kernel, variant), place, start, took);
         };
         backend.launch_timed(&launch.prepared, &arguments, Box::new(stopwatch))
+    }
+}
+
+/// The memory that the backends need of their own while a plan runs. They can let go of it when this is dropped.
+struct Workspace<'a>(&'a [Arc<Pool>; 2]);
+
+impl<'a> Workspace<'a> {
+    fn reserve(pools: &'a [Arc<Pool>; 2], plan: &Plan) -> Result<Self> {
+        let workspace = Self(pools);
+        for step in &plan.steps {
+            if let Step::Launch(launch) = step {
+                pools[launch.place as usize].backend.reserve_workspace(&launch.prepared)?;
+            }
+        }
+        Ok(workspace)
+    }
+}
+
+impl Drop for Workspace<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|pool| pool.backend.trim_workspace());
     }
 }
 
