@@ -3,6 +3,7 @@
 mod manual;
 
 use std::io::Write;
+use std::process::Command;
 use std::sync::LazyLock;
 
 use singlet::{Device, DeviceOptions, Fallback, Feature, Tensor};
@@ -32,6 +33,22 @@ pub fn skips_cpu(test: &str) -> bool {
 /// Whether the device under test has every feature, and so is the one to run what does not depend on the driver.
 pub fn has_every_feature() -> bool {
     device().adapter().is_some_and(|adapter| Feature::ALL.iter().all(|&feature| adapter.features.has(feature)))
+}
+
+/// Whether the calling test has this process to itself. If not, it is run again in one of its own, with these
+/// variables set, and must pass there.
+pub fn is_in_own_process(variables: &[(&str, &str)]) -> bool {
+    const MARK: &str = "SINGLET_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let test = std::thread::current().name().expect("the harness names its threads").to_owned();
+    let mut command = Command::new(std::env::current_exe().expect("the tests know their own file"));
+    let run = command.args(["--exact", &test]).env(MARK, "1").envs(variables.iter().copied()).output();
+    let run = run.expect("the tests can be started");
+    let said = String::from_utf8_lossy(&[run.stdout, run.stderr].concat()).into_owned();
+    assert!(run.status.success() && said.contains("1 passed"), "{said}");
+    false
 }
 
 /// Asserts that two tensors, on any devices, agree to within `tolerance`, both relative and absolute.

@@ -7,6 +7,7 @@ use serde::Serialize;
 use singlet_ir::DType;
 
 use crate::capabilities::{Capabilities, MATRIX_FEATURES};
+use crate::opening::{find_adapters, offered_features};
 use crate::{AdapterLimits, Features};
 
 /// A GPU, or a software driver that stands in for one, as wgpu reaches it.
@@ -83,10 +84,7 @@ pub fn adapters() -> Vec<Adapter> {
 
 /// Found once and never dropped: drivers have crashed when loaded from several threads, or unloaded at exit.
 pub(crate) static FOUND: LazyLock<Vec<(Adapter, wgpu::Adapter)>> = LazyLock::new(|| {
-    let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
-    let descriptor = wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..defaults }.with_env();
-    let backends = descriptor.backends;
-    let mut found = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    let mut found = find_adapters();
     found.retain(|adapter| adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS));
     found.sort_by_key(|adapter| {
         let info = adapter.get_info();
@@ -97,7 +95,7 @@ pub(crate) static FOUND: LazyLock<Vec<(Adapter, wgpu::Adapter)>> = LazyLock::new
         .enumerate()
         .map(|(index, adapter)| {
             let core = adapter.as_core().expect("wgpu is built with native backends only");
-            (describe(index, &core, adapter.features(), &adapter.limits()), adapter)
+            (describe(index, &core, offered_features(&adapter), &adapter.limits()), adapter)
         })
         .collect()
 });

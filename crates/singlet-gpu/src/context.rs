@@ -11,6 +11,7 @@ use wgpu::wgc::resource::ParentDevice;
 
 use crate::adapter::{FOUND, describe};
 use crate::capabilities::Capabilities;
+use crate::opening::{offered_features, with_features_that_work};
 use crate::{Adapter, Feature, Request};
 
 /// Held while a device is made or dropped, since doing that from several threads has crashed drivers. On GL it is held
@@ -92,17 +93,20 @@ impl Context {
             };
             return Err(Error::NoDevice { reason });
         };
-        let descriptor = wgpu::DeviceDescriptor {
-            label: Some("singlet"),
-            required_features: request.features_among(adapter.features()),
-            required_limits: request.limits_within(adapter.limits()),
-            // SAFETY: this admits only cooperative matrices, which no shader can use unless the gate allows it.
-            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-            ..Default::default()
+        let request_device = |required_features| {
+            let descriptor = wgpu::DeviceDescriptor {
+                label: Some("singlet"),
+                required_features,
+                required_limits: request.limits_within(adapter.limits()),
+                // SAFETY: this admits only cooperative matrices, which no shader can use unless the gate allows it.
+                experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+                ..Default::default()
+            };
+            pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| error.to_string())
         };
-        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).map_err(|error| {
-            Error::NoDevice { reason: format!("\"{}\" cannot be opened: {error}", description.name) }
-        })?;
+        let (name, wanted) = (&description.name, request.features_among(offered_features(adapter)));
+        let (device, queue) = with_features_that_work(name, wanted, request_device)
+            .map_err(|reason| Error::NoDevice { reason: format!("\"{name}\" cannot be opened: {reason}") })?;
 
         let faults = Arc::new(Faults::default());
         let (on_error, on_loss) = (faults.clone(), faults.clone());

@@ -18,6 +18,7 @@ mod exchange;
 mod exercise;
 mod gate;
 mod memory;
+mod opening;
 mod pipeline_cache;
 mod prepare;
 mod receipts;

@@ -1,7 +1,7 @@
 //! What goes wrong with a device becomes a typed error, and never a panic or a hang.
 
 use singlet::{ByteSize, Device, Error, Result, Tensor};
-use singlet_tests::{assert_near, options, sample, skips_cpu};
+use singlet_tests::{assert_near, is_in_own_process, options, sample, skips_cpu};
 
 use crate::steps::Training;
 
@@ -123,5 +123,21 @@ fn long_work_is_cut_into_bounded_dispatches_and_submissions() -> Result<()> {
     let (after, least) = (bounded.report(), (96 * 64 * 128 / BOUND) as u64);
     assert!(after.dispatches - before.dispatches >= least, "{after}");
     assert!(after.submissions - before.submissions >= least, "{}", after.submissions - before.submissions);
+    Ok(())
+}
+
+/// Mesa then has subgroups of four, and lavapipe 26.2 claims cooperative matrices that it does not have.
+#[test]
+fn a_driver_with_narrow_vectors_opens_without_matrices() -> Result<()> {
+    if skips_cpu("a driver's vectors") || !is_in_own_process(&[("LP_NATIVE_VECTOR_WIDTH", "128")]) {
+        return Ok(());
+    }
+    let device = options().open()?;
+    let adapter = device.adapter().unwrap();
+    assert!(!(adapter.name.contains("llvmpipe") && adapter.features.matrix), "{adapter:?}");
+    let square = |device: &Device| sample(&[16, 16], 1, device).matmul(&sample(&[16, 16], 2, device))?.softmax(-1);
+    assert_near(&square(&device)?, &square(&Device::cpu())?, 1e-5, "the product");
+    let probe = singlet_diagnostics::probe::run(&options());
+    assert!(probe.adapters.iter().all(|tested| tested.self_test == "pass"), "{probe:?}");
     Ok(())
 }

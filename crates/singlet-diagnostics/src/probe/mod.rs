@@ -3,11 +3,14 @@
 mod host;
 mod self_test;
 
+use std::panic::{self, AssertUnwindSafe};
+
 use serde::{Serialize, Serializer};
 use singlet::{Adapter, AdapterKind, DType, DeviceOptions, Fallback, Feature, Selection, Support};
 
 pub use self::host::Host;
 pub(crate) use self::self_test::gelu;
+use crate::Error;
 
 /// A machine, its adapters, and the device that Singlet picks on it.
 #[derive(Clone, Debug, Serialize)]
@@ -88,7 +91,11 @@ fn select(options: &DeviceOptions) -> (Option<String>, String) {
 fn test(found: Adapter, options: &DeviceOptions) -> TestedAdapter {
     let device = options.clone().device(Selection::Adapter(found.index)).fallback(Fallback::Deny).open();
     let adapter = device.as_ref().ok().and_then(|device| device.adapter().cloned()).unwrap_or(found);
-    let verdict = device.map_err(Into::into).and_then(|device| self_test::run(&device));
+    let verdict = device.map_err(Into::into).and_then(|device| {
+        // A driver that makes wgpu panic must not cost the report on the others.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(move || self_test::run(&device)));
+        outcome.unwrap_or_else(|_| Err(Error::WrongResult("its driver caused a panic".into())))
+    });
     TestedAdapter {
         dtypes: DType::ALL.iter().map(|&dtype| (dtype, adapter.support(dtype))).collect(),
         self_test: verdict.map_or_else(|error| format!("fail: {error}"), |()| "pass".into()),
