@@ -67,6 +67,11 @@ impl Node {
         self.state.lock()
     }
 
+    /// Whether the node has yet to be computed.
+    pub fn is_pending(&self) -> bool {
+        matches!(*self.state(), State::Pending { .. })
+    }
+
     /// Lets go of its inputs, and adds to `orphans` those that nothing else holds.
     fn release_inputs(&mut self, orphans: &mut Vec<Arc<Self>>) {
         let State::Pending { inputs, .. } = self.state.get_mut() else { return };

@@ -156,6 +156,9 @@ impl Fusion<'_> {
         if group.members.len() >= if has_product { MAX_EPILOGUE } else { MAX_MEMBERS } {
             return None;
         }
+        if self.prevents_update_in_place(group, value) {
+            return None;
+        }
         let at = self.only_use(group, value)?;
         let repeats: usize = (0..at.rank()).filter(|&axis| at.is_broadcast(axis)).map(|axis| at.shape[axis]).product();
         let domain = &self.graph[value].inputs().first()?.layout.shape;
@@ -185,6 +188,17 @@ impl Fusion<'_> {
             self.graph[value].inputs().iter().map(|edge| edge.layout.compose(&in_domain)).collect::<Option<_>>()?;
         group.members.push(Member { value, at, reads, stored });
         group.can_bind(self.graph, self.limits).then_some(group)
+    }
+
+    /// Whether `value` loads a small part of the array that `group` updates. A kernel that does so has to write to a copy
+    /// of the whole array, which costs more than storing `value`.
+    fn prevents_update_in_place(&self, group: &Group, value: ValueId) -> bool {
+        let root = &self.graph[group.root()];
+        if root.op() != Some(Op::SliceUpdate) || 2 * self.graph[value].len > root.len {
+            return false;
+        }
+        let base = root.inputs()[0].value;
+        !self.graph[base].live && self.graph[value].inputs().iter().any(|edge| edge.value == base)
     }
 
     /// Whether `value` is the same product as those in the group, but for the offset of its right factor.

@@ -54,6 +54,8 @@ struct Edge {
     /// If the op is in one, what it saved may have to be computed again.
     block: Option<Arc<Block>>,
     rule: Arc<Rule>,
+    /// The rule starts work on a device, and so can run out of memory.
+    is_eager: bool,
 }
 
 /// What an edge's rule returns.
@@ -77,18 +79,31 @@ impl Record {
         *self.edges.lock() = Edges::Leaf(Place::of(value));
     }
 
-    /// The id and the place of the packed variable at the end of each edge that can be reached from here.
-    fn packed_inputs(self: &Arc<Self>) -> Vec<(u64, Place)> {
-        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+    /// Walks the edges that can be reached from here. Returns the id and the place of each packed variable that one
+    /// ends at, and whether any is eager.
+    fn survey(self: &Arc<Self>) -> (Vec<(u64, Place)>, bool) {
+        let (mut packed, mut has_eager_edge, mut seen) = (Vec::new(), false, FxHashSet::default());
         let mut stack = vec![self.clone()];
         while let Some(record) = stack.pop() {
             match &*record.edges.lock() {
-                Edges::Leaf(Some(place)) => found.push((record.id, place.clone())),
-                Edges::To(edges) if seen.insert(record.id) => stack.extend(edges.iter().map(|edge| edge.input.clone())),
+                Edges::Leaf(Some(place)) => packed.push((record.id, place.clone())),
+                Edges::To(edges) if seen.insert(record.id) => {
+                    has_eager_edge |= edges.iter().any(|edge| edge.is_eager);
+                    stack.extend(edges.iter().map(|edge| edge.input.clone()));
+                }
                 _ => {}
             }
         }
-        found
+        (packed, has_eager_edge)
+    }
+
+    /// Lets go of all the edges that can be reached from here.
+    fn release_all(self: &Arc<Self>) {
+        for record in self.made_since(0) {
+            if let edges @ Edges::To(_) = &mut *record.edges.lock() {
+                *edges = Edges::Released;
+            }
+        }
     }
 
     /// Those that can be reached from here and have at least the id `first`, in the order in which they were made.
@@ -205,6 +220,16 @@ impl Tensor {
         self.with_edge(table, Gives::Sum, vec![index.detach()], Arc::new(rule))
     }
 
+    /// Says that the rules of this new result's gradient start work on a device, where others only record it.
+    pub(crate) fn with_eager_gradient(self) -> Tensor {
+        if let Some(record) = &self.record
+            && let Edges::To(edges) = &mut *record.edges.lock()
+        {
+            edges.iter_mut().for_each(|edge| edge.is_eager = true);
+        }
+        self
+    }
+
     fn tracks(&self, input: &Tensor) -> bool {
         input.is_tracked() && IS_RECORDING.get() && self.dtype().is_float()
     }
@@ -213,7 +238,7 @@ impl Tensor {
         let Some(record) = input.record.clone() else { return self };
         let op = Origin::current().map_or("view", |origin| origin.op);
         let (shape, dtype) = (input.shape().into(), input.dtype());
-        let edge = Edge { op, input: record, shape, dtype, gives, saved, block: None, rule };
+        let edge = Edge { op, input: record, shape, dtype, gives, saved, block: None, rule, is_eager: false };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -247,7 +272,7 @@ impl Tensor {
     fn differentiate(&self, keep_tape: bool) -> Result<Gradients> {
         let refuse = |reason: &str| Tensor::refuse("backward", &[self], reason);
         if self.len() != 1 {
-            return Err(refuse("a loss has one element; take its sum or its mean first"));
+            return Err(refuse("a loss must have one element; take its sum or its mean first"));
         }
         let root = self.record.clone().ok_or_else(|| {
             refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
@@ -256,8 +281,10 @@ impl Tensor {
         let mut seed = Terms::new(self.shape());
         seed.add(None, self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self))?;
 
-        let mut gradients = Collector::new(root.packed_inputs());
-        let mut waiting = BTreeMap::from([(root.id, (root, seed))]);
+        // A pass that can run out of memory keeps the tape until it is through, so that it can be repeated.
+        let (packed_inputs, can_run_out) = root.survey();
+        let mut gradients = Collector::new(packed_inputs);
+        let mut waiting = BTreeMap::from([(root.id, (root.clone(), seed))]);
         let mut activations = Activations::default();
         while let Some((id, (record, terms))) = waiting.pop_last() {
             let gradient = terms.sum()?;
@@ -269,14 +296,14 @@ impl Tensor {
                 Edges::Released => {
                     return Err(refuse("an earlier call released its tape; make that one `backward_keeping_tape`"));
                 }
-                Edges::To(edges) if keep_tape => edges.clone(),
+                Edges::To(edges) if keep_tape || can_run_out => edges.clone(),
                 state => match std::mem::replace(state, Edges::Released) {
                     Edges::To(edges) => edges,
                     _ => unreachable!("the other states were matched above"),
                 },
             };
             let mut shared = Vec::new();
-            for Edge { op, input, shape, dtype, gives, mut saved, block, rule } in edges {
+            for Edge { op, input, shape, dtype, gives, mut saved, block, rule, .. } in edges {
                 let _origin = Origin::backward(op);
                 activations.fetch(&mut saved, block.as_deref());
                 let id = input.id;
@@ -297,6 +324,9 @@ impl Tensor {
                     gradients.add(id, terms.sum()?);
                 }
             }
+        }
+        if can_run_out && !keep_tape {
+            root.release_all();
         }
         self.device().executor().note_activations(activations.peak_bytes());
         if self.is_pending() {

@@ -111,7 +111,7 @@ impl CustomKernel {
             },
         };
         device.culprits().map_or(Ok(()), |culprits| culprits.inspect_as(Some(name), &result, inputs))?;
-        Ok(self.tracked(result, inputs))
+        Ok(self.tracked(result, inputs).with_eager_gradient())
     }
 
     fn prepare(

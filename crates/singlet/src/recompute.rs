@@ -14,6 +14,7 @@ use singlet_ir::{DType, Node, State, View};
 
 use crate::Tensor;
 use crate::autograd::Record;
+use crate::device::without_automatic_flushes;
 use crate::scope::with_setting;
 
 thread_local! {
@@ -43,7 +44,7 @@ pub fn recompute<E>(block: impl FnOnce() -> Result<Tensor, E>) -> Result<Tensor,
         PARAMETERS.with_borrow_mut(FxHashSet::clear);
     }
     let (first_record, first_node) = (Record::leaf().id, next_node_id());
-    let result = with_setting(&IS_IN_BLOCK, true, block)?;
+    let result = without_automatic_flushes(|| with_setting(&IS_IN_BLOCK, true, block))?;
 
     let records = result.record.as_ref().map_or_else(Vec::new, |last| last.made_since(first_record));
     let (first_template, mut copier) = (next_node_id(), Copier::new(first_node));

@@ -33,7 +33,8 @@ impl Variable {
         // Computed now, so that the first step has the same kernels as the others. A failure shows again at a read.
         _ = Tensor::materialize(&[&value]);
         let is_trainable = AtomicBool::new(value.dtype().is_float());
-        Self(Arc::new(Cell { value: Mutex::new(value.detach().as_parameter()), leaf: Record::leaf(), is_trainable }))
+        let value = value.detach().without_gates().as_parameter();
+        Self(Arc::new(Cell { value: Mutex::new(value), leaf: Record::leaf(), is_trainable }))
     }
 
     /// The current value, which later assignments do not change. It is tracked if the variable is trainable.
@@ -46,14 +47,15 @@ impl Variable {
 
     /// Gives the variable a new value of the same shape and dtype, on the same device.
     ///
-    /// If `value` turns out to rest on an index that is out of range, the variable keeps its old one.
+    /// If `value` turns out to rest on an index that is out of range, or on gradients that fail
+    /// [`require_finite`](crate::Gradients::require_finite), the variable keeps its old one.
     pub fn assign(&self, value: &Tensor) -> Result<()> {
         let old = self.value().detach();
         if (value.shape(), value.dtype(), value.device()) != (old.shape(), old.dtype(), old.device()) {
             return Err(Tensor::refuse(
                 "assign",
                 &[&old, value],
-                "a variable keeps its shape, its dtype and its device",
+                "the new value must have the variable's shape, dtype and device",
             ));
         }
         self.rebind(value.checks().guard(&value.detach(), &old)?);

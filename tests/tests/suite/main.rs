@@ -18,6 +18,8 @@ mod math;
 mod models;
 mod non_finite;
 mod op_table;
+mod out_of_memory;
+mod pending_memory;
 mod planner;
 mod pointer_generator;
 mod precision;

@@ -142,3 +142,25 @@ fn bf16_weights_keep_updates_below_their_resolution() -> Result<()> {
     assert_near(&weights, &descend(&Device::cpu())?, 0.0, "the same draws on every device");
     Ok(())
 }
+
+#[test]
+fn an_update_by_hand_is_skipped_with_the_step_that_overflowed() -> Result<()> {
+    let device = device();
+    let weights = Variable::new(Tensor::from_slice(&[1.0_f32, 1.0], &[2], &device)?);
+    let (mut scaler, mut running_mean) = (LossScaler::new(), weights.value().detach());
+    // At the first two scales a gradient of 2 is too large for f16.
+    for (is_taken, expected) in [(false, 1.0), (false, 1.0), (true, 0.5), (true, 0.0)] {
+        let loss = weights.value().cast(DType::F16).cast(DType::F32).sum(.., false)?.mul(2.0)?;
+        let mut gradients = scaler.backward(&loss)?;
+        let vitals = gradients.require_finite(&loss)?;
+        let gradient = gradients.get(&weights).unwrap();
+        // What was kept of a skipped step must not hold back a later one.
+        running_mean = running_mean.mul(0.0)?.add(gradient.minimum(2.0)?)?;
+        weights.assign(&weights.value().sub(gradient.add(&running_mean)?.mul(0.125)?)?)?;
+
+        assert_eq!(scaler.update(&vitals)?, is_taken);
+        assert_eq!(weights.value().to_vec::<f32>()?, [expected; 2]);
+        assert_eq!(gradient.to_vec::<f32>()?, [if is_taken { 2.0 } else { f32::INFINITY }; 2]);
+    }
+    Ok(())
+}

@@ -1,32 +1,23 @@
 //! Where tensors live and ops run.
 
+mod backlog;
+mod flush;
 mod options;
 mod samples;
 mod survey;
 
-use std::cell::{Cell, RefCell};
 use std::fmt;
-use std::ops::Range;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 
+pub(crate) use backlog::without_automatic_flushes;
 pub use options::{ByteSize, DeviceOptions, Selection};
 use singlet_cpu::Cpu;
 use singlet_gpu::Gpu;
-use singlet_ir::Node;
-use singlet_plan::{Backend, Download, Executor, Profiler};
+use singlet_plan::{Backend, Executor, Profiler};
 pub use survey::KernelChoice;
 
 use crate::tensor::Culprits;
-use crate::{Adapter, KernelTime, Report, Result, Variable};
-
-/// A thread that records this many ops without asking for a value flushes anyway, so that its graph stays bounded.
-const MAX_PENDING: usize = 1 << 15;
-
-thread_local! {
-    static RECORDED_SINCE_FLUSH: Cell<usize> = const { Cell::new(0) };
-    /// Values that this thread's next flush on their device computes, if anything still holds them.
-    static ANTICIPATED: RefCell<Vec<(Weak<Open>, Weak<Node>)>> = const { RefCell::new(Vec::new()) };
-}
+use crate::{Adapter, KernelTime, Report, Result};
 
 /// A GPU or the CPU, opened for work. Clones are the same device, and can be used from any thread.
 ///
@@ -105,6 +96,12 @@ impl Device {
         self.0.gpu.iter().for_each(Gpu::destroy);
     }
 
+    /// Has the device run out of memory once, after so many more buffers, to test what a program does then.
+    #[doc(hidden)]
+    pub fn refuse_allocation_after(&self, buffers: Option<usize>) {
+        self.0.executor.refuse_allocation_after(buffers);
+    }
+
     pub(crate) fn executor(&self) -> &Executor {
         &self.0.executor
     }
@@ -116,45 +113,6 @@ impl Device {
     /// `None` unless the device was opened to trace values that are not finite.
     pub(crate) fn culprits(&self) -> Option<&Culprits> {
         self.0.culprits.as_ref()
-    }
-
-    /// Starts the work that `roots` and this thread's pending assignments need.
-    pub(crate) fn flush(&self, roots: Vec<Arc<Node>>) -> Result<()> {
-        self.0.executor.flush(&self.with_pending(roots))
-    }
-
-    /// A flush that also computes `node`, and starts reading these of its elements.
-    pub(crate) fn start_download(
-        &self,
-        mut roots: Vec<Arc<Node>>,
-        node: &Arc<Node>,
-        elements: Range<usize>,
-    ) -> Result<Download> {
-        roots.push(node.clone());
-        self.0.executor.start_download(&self.with_pending(roots), node, elements)
-    }
-
-    /// Says that `node` is likely to be read after the next flush, which had therefore better compute it.
-    pub(crate) fn anticipate(&self, node: &Arc<Node>) {
-        ANTICIPATED.with_borrow_mut(|nodes| nodes.push((Arc::downgrade(&self.0), Arc::downgrade(node))));
-    }
-
-    fn with_pending(&self, mut roots: Vec<Arc<Node>>) -> Vec<Arc<Node>> {
-        RECORDED_SINCE_FLUSH.set(0);
-        roots.extend(Variable::take_assignments(self));
-        ANTICIPATED.with_borrow_mut(|nodes| {
-            let is_here = |device: &Weak<Open>| device.as_ptr() == Arc::as_ptr(&self.0);
-            let taken = nodes.extract_if(.., |(device, node)| is_here(device) || node.strong_count() == 0);
-            roots.extend(taken.filter_map(|(_, node)| node.upgrade()));
-        });
-        roots
-    }
-
-    pub(crate) fn note_recorded(&self, node: &Arc<Node>) {
-        if RECORDED_SINCE_FLUSH.replace(RECORDED_SINCE_FLUSH.get() + 1) >= MAX_PENDING {
-            // Whatever goes wrong either changes nothing or stays in the nodes, so the next read reports it.
-            _ = self.flush(vec![node.clone()]);
-        }
     }
 }
 

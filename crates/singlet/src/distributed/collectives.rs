@@ -44,6 +44,7 @@ pub struct Peers {
 }
 
 /// This rank's part of the mean of all ranks' arrays.
+#[derive(Default)]
 pub struct Mean {
     pub bytes: Vec<u8>,
     pub sum_of_squares: f64,

@@ -26,11 +26,14 @@
 
 mod bucket;
 mod collectives;
+mod exchange;
 mod launch;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod optimizer;
 mod state;
+#[cfg(test)]
+mod tests;
 mod world;
 
 pub(crate) use launch::adapter_of_this_rank;

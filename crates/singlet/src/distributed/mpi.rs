@@ -7,6 +7,7 @@ use mpi::environment::Universe;
 use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 use super::collectives::{Seat, Transport, failure};
+use super::launch::Job;
 use crate::Result;
 
 /// Finalising waits for every rank, so one that did it on its way out of a failure would hang the job.
@@ -14,7 +15,7 @@ pub struct Mpi(ManuallyDrop<Universe>);
 
 impl Mpi {
     /// Starts MPI, for use on this thread alone.
-    pub fn start(processes: usize) -> Result<Self> {
+    pub fn start(job: Job) -> Result<Self> {
         let (universe, threading) = mpi::initialize_with_threading(Threading::Funneled)
             .ok_or_else(|| failure("MPI has been started before, and a process can start it only once"))?;
         let this = Self(ManuallyDrop::new(universe));
@@ -22,13 +23,15 @@ impl Mpi {
         if threading < Threading::Funneled {
             return Err(failure("this MPI library does not allow a program to have threads"));
         }
-        if found != processes {
-            return Err(failure(format!(
-                "the launcher started {processes} processes, but MPI sees {found}\n\
-                 help: use the `mpirun` of the MPI library that this program was built with"
-            )));
-        }
-        Ok(this)
+        let launched = match job {
+            Job::Sized(size) if found != size => format!("started {size} processes"),
+            Job::Ranked(variable, rank) if found <= rank => format!("set {variable} to {rank}"),
+            _ => return Ok(this),
+        };
+        Err(failure(format!(
+            "the launcher {launched}, but MPI sees {found}\n\
+             help: use the `mpirun` of the MPI library that this program was built with"
+        )))
     }
 }
 

@@ -1,12 +1,14 @@
 //! A step over several ranks: average the gradients, update a shard each, and share the new weights.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fmt;
 
+use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bucket::{Bucket, Member};
-use super::collectives::{Peers, failure};
+use super::collectives::{Mean, Peers, failure};
+use super::exchange::{Exchange, can_be_resumed};
 use super::{World, state};
 use crate::optim::{Elementwise, Optimizer};
 use crate::origin::Origin;
@@ -21,18 +23,53 @@ use crate::{DType, Gradients, Result, Tensor, Variable};
 /// [`new`](Self::new), [`average`](Self::average), [`step`](Optimizer::step) and [`state`](Optimizer::state) are
 /// collective. So every rank makes a [checkpoint](crate::checkpoint), and one saves it. It holds whole tensors, and any
 /// number of ranks can go on from it.
+///
+/// If `average` or `step` runs out of memory on a rank, the others wait for it. Make room and repeat that call, before
+/// any other collective: it goes on from where it stopped.
 pub struct DataParallel {
     optimizer: Box<dyn Elementwise + Send + Sync>,
     world: World,
     /// Empty in a world of one, where the optimizer keeps the parameters themselves.
     buckets: Vec<Bucket>,
+    progress: Mutex<Progress>,
+}
+
+/// How far a call has come. It outlives one that runs out of memory.
+#[derive(Default)]
+struct Progress {
+    averaging: Averaging,
+    /// Once the shards have been updated: the ids of the parameters that had gradients.
+    updated: Option<FxHashSet<u64>>,
+    weights: Exchange<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Averaging {
+    /// The ids of the parameters that have a gradient on some rank.
+    present: Option<FxHashSet<u64>>,
+    exchange: Exchange<Mean>,
+    shards: Vec<(u64, Tensor)>,
+    sum_of_squares: f64,
+    /// That of all ranks' shards.
+    norm: Option<f64>,
+}
+
+impl Progress {
+    /// Starts afresh, unless the call that had this outcome is to be repeated.
+    fn conclude<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if !can_be_resumed(&outcome) {
+            *self = Self::default();
+        }
+        outcome
+    }
 }
 
 impl DataParallel {
     /// Takes over `optimizer`, and gives its parameters the values that they have on rank 0.
     pub fn new(mut optimizer: impl Elementwise + Send + Sync + 'static, world: &World) -> Result<Self> {
         if world.size() == 1 {
-            return Ok(Self { optimizer: Box::new(optimizer), world: world.clone(), buckets: Vec::new() });
+            let (buckets, progress) = Default::default();
+            return Ok(Self { optimizer: Box::new(optimizer), world: world.clone(), buckets, progress });
         }
         let parameters: Vec<Variable> = optimizer.parameters_mut().into_iter().map(|whole| whole.clone()).collect();
         require_alike(&parameters, world)?;
@@ -45,12 +82,14 @@ impl DataParallel {
         for parameter in optimizer.parameters_mut() {
             *parameter = shards.get(&parameter.id()).copied().unwrap_or(parameter).clone();
         }
-        let mut this = Self { optimizer: Box::new(optimizer), world: world.clone(), buckets };
-        this.exchange(
+        let mut this =
+            Self { optimizer: Box::new(optimizer), world: world.clone(), buckets, progress: Mutex::default() };
+        Exchange::default().run(
+            world,
             &Vec::from_iter(&this.buckets),
             Bucket::weights,
             |_| Peers::broadcast,
-            |bucket, bytes| bucket.set_weights(&bytes),
+            |bucket, bytes| bucket.set_weights(bytes),
         )?;
         this.load_state(&names, state)?;
         Ok(this)
@@ -69,14 +108,25 @@ impl DataParallel {
             return Ok((loss.detach(), gradients));
         }
         if loss.len() != 1 {
-            return Err(Tensor::refuse("average", &[loss], "a loss has one element"));
+            return Err(Tensor::refuse("average", &[loss], "a loss must have one element"));
         }
-        let gradients = self.mean_of(gradients)?;
-        let mean = self.sum(loss.item()?)? / self.world.size() as f64;
-        Ok((loss.constant(mean, loss.widened().dtype()), gradients))
+        self.require_whole_step()?;
+        let mut progress = self.progress.lock();
+        let outcome = self.mean_of(gradients, &mut progress.averaging).and_then(|gradients| {
+            let mean = self.sum(loss.item()?)? / self.world.size() as f64;
+            Ok((loss.constant(mean, loss.widened().dtype()), gradients))
+        });
+        progress.conclude(outcome)
     }
 
-    fn mean_of(&self, gradients: Gradients) -> Result<Gradients> {
+    fn require_whole_step(&self) -> Result<()> {
+        match self.progress.lock().updated {
+            Some(_) => Err(failure("a step ran out of memory halfway, and must be repeated first")),
+            None => Ok(()),
+        }
+    }
+
+    fn mean_of(&self, gradients: Gradients, progress: &mut Averaging) -> Result<Gradients> {
         let _origin = Origin::forward("average");
         if gradients.are_shards() {
             return Err(failure("these gradients have been averaged already"));
@@ -84,20 +134,24 @@ impl DataParallel {
         if gradients.vitals().is_some() {
             return Err(failure("`require_finite` must come after `average`, so that every rank decides alike"));
         }
-        let present = self.present_anywhere(&gradients)?;
+        let Averaging { present, exchange, shards, sum_of_squares, norm } = progress;
+        let present = match present {
+            Some(present) => present,
+            None => present.insert(self.present_anywhere(&gradients)?),
+        };
         let buckets = self.buckets_with(|member| present.contains(&member.whole.id()));
         let gradient_of = |member: &Member| {
             let weights = member.whole.value();
             gradients.unscaled(&member.whole).cloned().unwrap_or_else(|| weights.zeros_shaped(weights.shape()))
         };
-        let packed = buckets.iter().map(|bucket| gradients.scaled(&bucket.pack(gradient_of)?));
+        let packed = exchange.unsent(&buckets).iter().map(|bucket| gradients.scaled(&bucket.pack(gradient_of)?));
         let mut packed = packed.collect::<Result<Vec<_>>>()?.into_iter();
         // With no other handle left, each bucket leaves the device as soon as it has been read.
         drop(gradients);
 
         let wide = |bucket: &Bucket| if bucket.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let (mut shards, mut sum_of_squares) = (Vec::new(), 0.0);
-        self.exchange(
+        exchange.run(
+            &self.world,
             &buckets,
             |_| Ok(packed.next().expect("each bucket was packed")),
             |bucket| {
@@ -107,12 +161,44 @@ impl DataParallel {
             |bucket, mean| {
                 let part = Tensor::from_bytes(&mean.bytes, wide(bucket), &[bucket.part], &bucket.device())?;
                 shards.extend(bucket.pieces(&part).map(|(member, piece)| (member.whole.id(), piece)));
-                sum_of_squares += mean.sum_of_squares;
+                *sum_of_squares += mean.sum_of_squares;
                 Ok(())
             },
         )?;
         shards.retain(|(id, _)| present.contains(id));
-        Ok(Gradients::of_shards(shards, self.sum(sum_of_squares)?.sqrt()))
+        let norm = match norm {
+            Some(norm) => norm,
+            None => norm.insert(self.sum(*sum_of_squares)?.sqrt()),
+        };
+        Ok(Gradients::of_shards(shards.clone(), *norm))
+    }
+
+    /// Updates this rank's shards, and shares the new weights.
+    fn update(&mut self, gradients: &Gradients, progress: &mut Progress) -> Result<()> {
+        let updated = match &mut progress.updated {
+            Some(updated) => updated,
+            not_yet => not_yet.insert(self.update_shards(gradients, &mut progress.averaging)?),
+        };
+        progress.weights.run(
+            &self.world,
+            &self.buckets_with(|member| updated.contains(&member.whole.id())),
+            Bucket::own_weights,
+            |bucket| {
+                let part = bucket.part * bucket.dtype().bytes();
+                move |peers: &Peers, bytes| peers.join(bytes, part)
+            },
+            |bucket, bytes| bucket.set_weights(bytes),
+        )
+    }
+
+    /// Returns the ids of the parameters that had gradients.
+    fn update_shards(&mut self, gradients: &Gradients, progress: &mut Averaging) -> Result<FxHashSet<u64>> {
+        let mean = if gradients.are_shards() { gradients.clone() } else { self.mean_of(gradients.clone(), progress)? };
+        self.members().for_each(Member::refresh_shard);
+        let of_shards = mean.passed_on(self.members().map(|member| (&member.whole, &member.shard)));
+        self.optimizer.step(&of_shards)?;
+        let updated = self.members().filter(|member| mean.unscaled(&member.whole).is_some());
+        Ok(updated.map(|member| member.whole.id()).collect())
     }
 
     /// The ids of the parameters that have a gradient on some rank. The tape tells, so no device is waited for.
@@ -126,32 +212,6 @@ impl DataParallel {
     /// The same sum on every rank. The terms travel as bits, since they need not be finite.
     fn sum(&self, term: f64) -> Result<f64> {
         Ok(self.world.all_gather(term.to_bits())?.into_iter().map(f64::from_bits).sum())
-    }
-
-    /// Has the device compute a tensor for each bucket, passes its bytes through a collective, and hands on the result.
-    /// While the host waits for one bucket, the device is at work on the next, and the network on the one before.
-    fn exchange<T: Send + 'static, C: FnOnce(&Peers, Vec<u8>) -> Result<T> + Send + 'static>(
-        &self,
-        buckets: &[&Bucket],
-        mut tensor_of: impl FnMut(&Bucket) -> Result<Tensor>,
-        collective_of: impl Fn(&Bucket) -> C,
-        mut receive: impl FnMut(&Bucket, T) -> Result<()>,
-    ) -> Result<()> {
-        let mut readings = buckets.iter().map(|bucket| tensor_of(bucket)?.start_read()).peekable();
-        let mut in_flight = VecDeque::new();
-        for bucket in buckets {
-            let reading = readings.next().expect("each bucket is read")?;
-            readings.peek();
-            let (bytes, collective) = (reading.bytes()?, collective_of(bucket));
-            in_flight.push_back((bucket, self.world.start(move |peers| collective(peers, bytes))?));
-            while let Some((bucket, result)) =
-                in_flight.front().and_then(|(bucket, sent)| Some((*bucket, sent.poll()?)))
-            {
-                in_flight.pop_front();
-                receive(bucket, result?)?;
-            }
-        }
-        in_flight.into_iter().try_for_each(|(bucket, sent)| receive(bucket, sent.wait()?))
     }
 
     fn members(&self) -> impl Iterator<Item = &Member> {
@@ -169,19 +229,10 @@ impl Optimizer for DataParallel {
         if self.world.size() == 1 {
             return self.optimizer.step(gradients);
         }
-        let mean = if gradients.are_shards() { gradients.clone() } else { self.mean_of(gradients.clone())? };
-        self.members().for_each(Member::refresh_shard);
-        let of_shards = mean.passed_on(self.members().map(|member| (&member.whole, &member.shard)));
-        self.optimizer.step(&of_shards)?;
-        self.exchange(
-            &self.buckets_with(|member| mean.unscaled(&member.whole).is_some()),
-            Bucket::own_weights,
-            |bucket| {
-                let part = bucket.part * bucket.dtype().bytes();
-                move |peers: &Peers, bytes| peers.join(bytes, part)
-            },
-            |bucket, bytes| bucket.set_weights(&bytes),
-        )
+        let mut progress = std::mem::take(self.progress.get_mut());
+        let outcome = self.update(gradients, &mut progress);
+        *self.progress.get_mut() = progress;
+        self.progress.get_mut().conclude(outcome)
     }
 
     fn set_learning_rate(&mut self, learning_rate: f64) {
@@ -192,6 +243,7 @@ impl Optimizer for DataParallel {
         if self.world.size() == 1 {
             return self.optimizer.state(names);
         }
+        self.require_whole_step()?;
         let named = state::Named::new(&self.buckets, names);
         named.gather(self.optimizer.state(&named.shards())?, &self.world)
     }

@@ -56,7 +56,7 @@ impl<'a> Named<'a> {
             };
             let (weights, is_cut) = (member.whole.value(), tensor.dtype().is_float());
             if is_cut && tensor.shape() != weights.shape() {
-                let reason = format!("`{key}` does not have the shape {:?}", weights.shape());
+                let reason = tensor.wrong_shape(&format!("`{key}`"), weights.shape());
                 return Err(Tensor::refuse("load_state", &[], reason));
             }
             if !member.shard.value().is_empty() {

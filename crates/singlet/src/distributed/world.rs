@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::collectives::{Peers, Seat, failure};
+use super::collectives::{Peers, Seat, Transport, failure};
 use super::launch;
 use crate::{Error, Result};
 
@@ -46,13 +46,25 @@ impl World {
     ///
     /// Being one of several is an error without the `mpi` feature, and so is joining them a second time.
     pub fn run<T, E: From<Error>>(work: impl FnOnce(&World) -> Result<T, E>) -> Result<T, E> {
-        let processes = launch::processes();
-        if processes <= 1 {
+        let Some(job) = launch::Job::detect(|name| std::env::var(name).ok(), std::process::id()) else {
             return work(&Self::default());
-        }
-        let (link, thread) = Link::open(processes)?;
+        };
+        Self::run_connected(
+            move || launch::connect(job),
+            |world| {
+                world.0.iter().for_each(|link| _ = launch::LOCAL_RANK.set(link.seat.local_rank));
+                work(world)
+            },
+        )
+    }
+
+    /// Runs `work` among the ranks that `connect` reaches.
+    pub(super) fn run_connected<T, E: From<Error>>(
+        connect: impl FnOnce() -> Result<Box<dyn Transport>> + Send + 'static,
+        work: impl FnOnce(&World) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let (link, thread) = Link::open(connect)?;
         let link = Arc::new(link);
-        _ = launch::LOCAL_RANK.set(link.seat.local_rank);
         let result = work(&Self(Some(link.clone())))?;
         _ = link.orders.send(Order::Leave);
         thread.join().map_err(|_| disconnected())?;
@@ -101,10 +113,10 @@ impl World {
 }
 
 impl Link {
-    fn open(processes: usize) -> Result<(Self, JoinHandle<()>)> {
+    fn open(connect: impl FnOnce() -> Result<Box<dyn Transport>> + Send + 'static) -> Result<(Self, JoinHandle<()>)> {
         let ((orders, queue), (reply, seat)) = (mpsc::channel(), mpsc::channel());
         let serve = move || {
-            let transport = match launch::connect(processes) {
+            let transport = match connect() {
                 Ok(transport) => transport,
                 Err(error) => return reply.send(Err(error)).unwrap_or_default(),
             };

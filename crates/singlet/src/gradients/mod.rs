@@ -12,8 +12,9 @@ use singlet_ir::Layout;
 pub(crate) use self::packing::{Collector, Place};
 pub(crate) use self::terms::{Slice, Terms};
 pub use self::vitals::Vitals;
+use crate::device::without_automatic_flushes;
 use crate::origin::Origin;
-use crate::tensor::Checks;
+use crate::tensor::{Checks, Rollback};
 use crate::{Error, Operand, Result, Tensor, Variable};
 
 /// A norm first sums squares in runs of this many, so that one kernel covers a whole block.
@@ -66,9 +67,19 @@ impl Gradients {
     }
 
     /// The gradient of `variable`, or `None` if the loss does not depend on it.
+    ///
+    /// After [`require_finite`](Self::require_finite), [assigning](Variable::assign) anything that is computed from it is
+    /// skipped as an optimizer's step would be.
     pub fn get(&self, variable: &Variable) -> Option<Tensor> {
-        self.unscaled(variable)
-            .and_then(|gradient| self.scaled(gradient).ok().map(|scaled| scaled.cast(gradient.dtype())))
+        let unscaled = self.unscaled(variable)?;
+        let gradient = match self.scaled(unscaled) {
+            Ok(scaled) => scaled.cast(unscaled.dtype()),
+            Err(error) => unscaled.failed(error),
+        };
+        Some(match &self.vitals {
+            Some(vitals) => gradient.with_checks(vitals.gate()),
+            None => gradient,
+        })
     }
 
     /// The names of those `parameters` that have no gradient, because they are frozen or the loss does not use them.
@@ -106,13 +117,14 @@ impl Gradients {
         let Some(first) = self.tensors.values().next() else { return Ok(()) };
         let factor = self.factor.clone().unwrap_or_else(|| first.constant(1.0, first.widened().dtype())).mul(factor)?;
         if factor.rank() > 0 {
-            return Err(Tensor::refuse("scale", &[&factor], "the factor of gradients has no axes"));
+            return Err(Tensor::refuse("scale", &[&factor], "the factor must be a number, or a tensor with no axes"));
         }
         self.factor = Some(factor.detach());
         Ok(())
     }
 
-    /// Makes an optimizer's step with these gradients do nothing unless they and `loss` are all finite.
+    /// Makes an optimizer's step with these gradients do nothing unless they and `loss` are all finite. The same holds
+    /// for an update by hand, from what [`get`](Self::get) gives afterwards.
     ///
     /// The device decides, so nothing waits here. The result tells how it went. Call this after accumulating and before
     /// clipping.
@@ -121,6 +133,8 @@ impl Gradients {
     }
 
     /// Adds the gradients of another loss, and starts the work, so that only one batch's activations are ever held.
+    ///
+    /// After an error these gradients are as they were. To be able to repeat the call, pass a clone.
     pub fn accumulate(&mut self, other: Gradients) -> Result<()> {
         if self.vitals.is_some() || other.vitals.is_some() {
             return Err(Tensor::refuse("accumulate", &[], "`require_finite` must come after it, to cover the sum"));
@@ -128,20 +142,39 @@ impl Gradients {
         if self.are_shards || other.are_shards {
             return Err(Tensor::refuse("accumulate", &[], "`average` must come after it, to cover the sum"));
         }
+        let sum = without_automatic_flushes(|| self.plus(other))?;
+        // With no handle left on the old sum, the planner writes the new one over it.
+        let (blocks, factor) = (std::mem::take(&mut self.blocks), self.factor.take());
+        *self = sum;
+        let (mut rollback, mut all_owners) = (Rollback::default(), Vec::new());
+        for Block { values, owners } in blocks {
+            rollback.add(values);
+            all_owners.push(owners);
+        }
+        let started = rollback.materialize(self.blocks.iter().map(|block| &block.values).collect());
+        if started.is_err()
+            && let Some(old) = rollback.recover()
+        {
+            let blocks = old.into_iter().zip(all_owners).map(|(values, owners)| Block { values, owners });
+            *self = Self { factor, ..Self::new(blocks.collect()) };
+        }
+        started
+    }
+
+    /// The sum of the two, which is still to be computed.
+    fn plus(&self, other: Gradients) -> Result<Self> {
         let owners = |block: &Block| block.owners.clone();
         let is_packed_alike =
             self.blocks.is_empty() || self.blocks.iter().map(owners).eq(other.blocks.iter().map(owners));
         let mut sums: BTreeMap<u64, Block> = BTreeMap::new();
-        for part in [&*self, &other] {
+        for part in [self, &other] {
             for Block { values, owners } in if is_packed_alike { part.blocks.clone() } else { part.unpacked() } {
                 let (key, scaled) = (owners.first(), part.scaled(&values)?);
                 let sum = sums.remove(&key).map_or_else(|| Ok(scaled.clone()), |sum| sum.values.add(&scaled))?;
                 sums.insert(key, Block { values: sum.cast(values.dtype()), owners });
             }
         }
-        drop(other);
-        *self = Self::new(sums.into_values().collect());
-        Tensor::materialize(&self.blocks.iter().map(|block| &block.values).collect::<Vec<_>>())
+        Ok(Self::new(sums.into_values().collect()))
     }
 
     /// This rank's pieces of gradients, by the id of the variable, with the `norm` of all ranks' pieces together.
@@ -175,7 +208,8 @@ impl Gradients {
     /// What must hold for a step with these gradients to be taken.
     pub(crate) fn checks(&self) -> Checks {
         let blocks = self.blocks.iter().map(|block| &block.values);
-        Checks::of(blocks.chain(&self.factor).chain(self.vitals.as_ref().map(Vitals::gate)))
+        let checks = Checks::of(blocks.chain(&self.factor));
+        self.vitals.iter().fold(checks, |checks, vitals| checks.and(&vitals.checks()))
     }
 
     pub(crate) fn vitals(&self) -> Option<&Vitals> {

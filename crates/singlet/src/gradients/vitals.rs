@@ -1,6 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
-use crate::{Error, Reading, Result, Tensor};
+use crate::tensor::Checks;
+use crate::{Reading, Result, Tensor};
 
 /// The loss and the gradient norm of one step, and so whether it was taken. See
 /// [`Gradients::require_finite`](super::Gradients::require_finite).
@@ -14,8 +15,8 @@ pub struct Vitals(Arc<Numbers>);
 struct Numbers {
     /// The loss and the norm.
     pair: Tensor,
-    /// The same, with a check that fails unless both are finite.
-    gate: Tensor,
+    /// Holds back assignments unless both are finite.
+    gate: Checks,
     reading: OnceLock<Reading>,
     read: OnceLock<[f64; 2]>,
 }
@@ -23,12 +24,11 @@ struct Numbers {
 impl Vitals {
     pub(super) fn new(loss: &Tensor, norm: &Tensor) -> Result<Self> {
         if loss.len() != 1 {
-            return Err(Tensor::refuse("require_finite", &[loss], "a loss has one element"));
+            return Err(Tensor::refuse("require_finite", &[loss], "a loss must have one element"));
         }
         let loss = loss.detach().reshaped(&[]).widened().to_device(norm.device())?;
         let pair = Tensor::arange(2, norm.device())?.eq(0)?.select(loss, norm)?;
-        let error = Error::Value { op: "require_finite", reason: "the loss or a gradient is not finite".into() };
-        let gate = pair.clone().failing_if(&pair.isfinite()?.logical_not()?, error)?;
+        let gate = Checks::gate(&pair.isfinite()?.logical_not()?)?;
         Ok(Self(Arc::new(Numbers { pair, gate, reading: OnceLock::new(), read: OnceLock::new() })))
     }
 
@@ -52,8 +52,13 @@ impl Vitals {
         Ok(self.read()?.iter().all(|number| number.is_finite()))
     }
 
-    pub(super) fn gate(&self) -> &Tensor {
+    pub(super) fn gate(&self) -> &Checks {
         &self.0.gate
+    }
+
+    /// The gate, and the checks that the two numbers rest on.
+    pub(super) fn checks(&self) -> Checks {
+        self.0.pair.checks().clone().and(&self.0.gate)
     }
 
     fn reading(&self) -> Result<&Reading> {
@@ -68,6 +73,7 @@ impl Vitals {
             return Ok(numbers);
         }
         let numbers = self.reading()?.to_vec::<f64>()?;
+        self.0.gate.end_step();
         Ok(*self.0.read.get_or_init(|| [numbers[0], numbers[1]]))
     }
 }

@@ -2,7 +2,7 @@
 
 use singlet_ir::{Dims, Layout};
 
-use crate::{Integer, Result, Tensor};
+use crate::{DType, Integer, Result, Tensor};
 
 impl Tensor {
     /// Joins tensors along an existing axis. Their other sizes agree, and their dtypes promote.
@@ -91,10 +91,20 @@ impl Tensor {
         let count = values.shape()[axis];
         let start = self.range_start("slice_update", axis, start.widen(), count)?;
         let region = move |layout: &Layout| layout.slice(axis, start, count, 1);
-        let shape = Dims::from_slice(values.shape());
-        Ok(self
-            .overwrite(region, &values.detach().cast(self.dtype()))
-            .with_gradient(self, [], move |g, []| Ok(g.overwrite(region, &g.zeros_shaped(&shape))))
-            .with_gradient(values, [], move |g, []| Ok(g.with_layout(region(g.layout())))))
+        let (shape, are_values_tracked) = (Dims::from_slice(values.shape()), values.is_tracked());
+        let updated = self.overwrite(region, &values.detach().cast(self.dtype()));
+        if !self.is_tracked() {
+            return Ok(updated.with_gradient(values, [], move |g, []| Ok(g.with_layout(region(g.layout())))));
+        }
+        Ok(updated.with_gradients(&[self, values], Vec::new(), move |g, _| {
+            // A chain of updates has a version of `g` for each, and a view would keep its version in memory. So the
+            // region is copied out, and the zeros are made to wait for that copy: they can then be written in place.
+            let of_values = g.with_layout(region(g.layout())).copied();
+            let mut zeros = g.zeros_shaped(&shape);
+            if are_values_tracked {
+                zeros = g.constant(0.0, DType::Bool).select(&of_values, zeros)?;
+            }
+            Ok(vec![g.overwrite(region, &zeros), of_values])
+        }))
     }
 }

@@ -31,6 +31,8 @@ pub trait Optimizer {
     ///
     /// If the gradients rest on an index that is out of range, nothing is updated, and reading the loss says why.
     /// [`Gradients::require_finite`] guards against an infinite or NaN gradient in the same way.
+    ///
+    /// After [`OutOfMemory`](crate::Error::OutOfMemory) nothing has changed, and the call can be repeated.
     fn step(&mut self, gradients: &Gradients) -> Result<()>;
 
     /// Changes the learning rate for the steps to come. That compiles nothing.

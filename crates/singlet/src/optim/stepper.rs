@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::group::GroupSettings;
 use super::slab::{self, Member, Slab};
 use super::{Group, rounding};
+use crate::device::without_automatic_flushes;
 use crate::origin::Origin;
-use crate::tensor::Checks;
+use crate::tensor::{Checks, Rollback};
 use crate::{Device, Error, Gradients, Result, Tensor, Variable, Vitals};
 
 /// The name of a parameter's count of steps in a saved state.
@@ -70,6 +71,14 @@ struct Parameter {
     state: Vec<Tensor>,
 }
 
+/// Some parameters as they were before a step.
+struct Snapshot {
+    /// For each, its index, its count of steps and the number of its state's tensors.
+    counts: Vec<(usize, u64, usize)>,
+    /// For each, its weights and then those tensors.
+    tensors: Rollback,
+}
+
 /// A slab's weights and state.
 struct Values {
     weights: Tensor,
@@ -121,20 +130,61 @@ impl<R: Rule> Stepper<R> {
     pub fn step(&mut self, gradients: &Gradients) -> Result<()> {
         let _origin = Origin::forward("step");
         self.validate()?;
-        self.settle();
-        let (moving, idle): (Vec<usize>, Vec<usize>) =
-            self.trainable().partition(|&index| gradients.unscaled(&self.parameters[index].variable).is_some());
+        self.settle()?;
+        let trainable: Vec<usize> = self.trainable().collect();
+        let has_gradient = |&index: &usize| gradients.unscaled(&self.parameters[index].variable).is_some();
+        let moving: Vec<usize> = trainable.iter().copied().filter(has_gradient).collect();
+        let snapshot = self.snapshot(&trainable);
+
+        // With no handle left on the old values, the planner writes the new ones over them.
+        let recorded = without_automatic_flushes(|| self.record_step(gradients, &moving, &trainable));
+        let started =
+            recorded.and_then(|new| snapshot.tensors.materialize(new.iter().flat_map(Values::tensors).collect()));
+        match started {
+            Ok(()) => self.in_doubt = gradients.vitals().map(|vitals| (vitals.clone(), moving)),
+            Err(_) => self.restore(snapshot),
+        }
+        started
+    }
+
+    /// Gives the parameters their new values, which are still to be computed, and returns those.
+    fn record_step(&mut self, gradients: &Gradients, moving: &[usize], trainable: &[usize]) -> Result<Vec<Values>> {
         let checks = gradients.checks().merged()?;
-        let slabs = self.slabs(&moving);
+        let slabs = self.slabs(moving);
         let updates = slabs.iter().map(|slab| self.updated(slab, gradients, &checks)).collect::<Result<Vec<_>>>()?;
         slabs.iter().zip(&updates).for_each(|(slab, values)| self.assign(slab, values));
         moving.iter().for_each(|&index| self.parameters[index].steps += 1);
-        self.in_doubt = gradients.vitals().map(|vitals| (vitals.clone(), moving));
+        if moving.len() == trainable.len() {
+            return Ok(updates);
+        }
+        // Those that stood still now differ from the others in their count of steps. They are packed anew in the same
+        // flush, since a second one could fail when the step can no longer be taken back.
+        let slabs = self.slabs(trainable);
+        let packed = slabs.iter().map(|slab| self.packed(slab)).collect::<Result<Vec<_>>>()?;
+        slabs.iter().zip(&packed).for_each(|(slab, values)| self.assign(slab, values));
+        Ok(packed)
+    }
 
-        // Once the old values have no handle left, the planner writes the new ones over them.
-        drop(slabs);
-        Tensor::materialize(&updates.iter().flat_map(Values::tensors).collect::<Vec<_>>())?;
-        if idle.is_empty() { Ok(()) } else { self.pack() }
+    fn snapshot(&self, indices: &[usize]) -> Snapshot {
+        let mut snapshot = Snapshot { counts: Vec::with_capacity(indices.len()), tensors: Rollback::default() };
+        for &index in indices {
+            let Parameter { variable, steps, state, .. } = &self.parameters[index];
+            let state = if *steps == 0 { &[] } else { &state[..] };
+            snapshot.counts.push((index, *steps, state.len()));
+            snapshot.tensors.add(variable.value());
+            state.iter().for_each(|tensor| snapshot.tensors.add(tensor.clone()));
+        }
+        snapshot
+    }
+
+    /// Takes back a step whose work could not be started. If that has begun, the new values keep its error instead.
+    fn restore(&mut self, Snapshot { counts, tensors }: Snapshot) {
+        let Some(mut tensors) = tensors.recover().map(Vec::into_iter) else { return };
+        for (index, steps, state_len) in counts {
+            let parameter = &mut self.parameters[index];
+            parameter.variable.rebind(tensors.next().expect("the snapshot has each parameter's weights"));
+            (parameter.steps, parameter.state) = (steps, tensors.by_ref().take(state_len).collect());
+        }
     }
 
     pub fn variables_mut(&mut self) -> Vec<&mut Variable> {
@@ -152,7 +202,7 @@ impl<R: Rule> Stepper<R> {
     }
 
     pub fn state(&self, names: &[(String, Variable)]) -> Result<BTreeMap<String, Tensor>> {
-        let (refused, mut saved) = (self.refused(), BTreeMap::new());
+        let (refused, mut saved) = (self.refused()?, BTreeMap::new());
         for (index, (parameter, name)) in self.parameters.iter().zip(self.names(names)).enumerate() {
             let steps = parameter.steps - u64::from(refused.binary_search(&index).is_ok());
             if steps > 0 {
@@ -182,7 +232,7 @@ impl<R: Rule> Stepper<R> {
                 Some(state) if state.shape() == weights.shape() => {
                     Ok(state.placed_like(&weights)?.cast(weights.widened().dtype()))
                 }
-                Some(_) => Err(refuse(format!("`{name}.{slot}` does not have the shape {:?}", weights.shape()))),
+                Some(state) => Err(refuse(state.wrong_shape(&format!("`{name}.{slot}`"), weights.shape()))),
                 None => Err(refuse(format!("`{name}.{slot}` is missing"))),
             });
             loaded.push((steps, state.collect::<Result<_>>()?));
@@ -190,11 +240,19 @@ impl<R: Rule> Stepper<R> {
         if let Some(name) = saved.keys().next() {
             return Err(refuse(format!("the optimizer has nothing named `{name}`")));
         }
-        for (parameter, (steps, state)) in self.parameters.iter_mut().zip(loaded) {
-            (parameter.steps, parameter.state) = (steps, state);
-        }
+        self.swap_state(&mut loaded);
+        // Packing only moves the weights, so the old state still fits whatever part of it was done.
+        self.pack().inspect_err(|_| self.swap_state(&mut loaded))?;
         self.in_doubt = None;
-        self.pack()
+        Ok(())
+    }
+
+    /// Exchanges each parameter's count of steps and state with those in `other`.
+    fn swap_state(&mut self, other: &mut [(u64, Vec<Tensor>)]) {
+        for (parameter, (steps, state)) in self.parameters.iter_mut().zip(other) {
+            std::mem::swap(&mut parameter.steps, steps);
+            std::mem::swap(&mut parameter.state, state);
+        }
     }
 
     /// The name of each of its parameters.
@@ -205,20 +263,23 @@ impl<R: Rule> Stepper<R> {
 
     /// The parameters, in order, that have counted a step which the device refused. Whoever asked about that step has
     /// done the waiting already.
-    fn refused(&self) -> &[usize] {
-        match &self.in_doubt {
-            // A step whose numbers cannot even be read rested on a failed check, and was refused too.
-            Some((vitals, counted)) if vitals.are_finite() != Ok(true) => counted,
-            _ => &[],
+    fn refused(&self) -> Result<&[usize]> {
+        let Some((vitals, counted)) = &self.in_doubt else { return Ok(&[]) };
+        match vitals.are_finite() {
+            Ok(true) => Ok(&[]),
+            // A step whose numbers rest on a failed check was refused too.
+            Ok(false) | Err(Error::Value { .. }) => Ok(counted),
+            Err(error) => Err(error),
         }
     }
 
     /// Takes back the count of a refused step.
-    fn settle(&mut self) {
-        for index in self.refused().to_owned() {
+    fn settle(&mut self) -> Result<()> {
+        for index in self.refused()?.to_owned() {
             self.parameters[index].steps -= 1;
         }
         self.in_doubt = None;
+        Ok(())
     }
 
     fn trainable(&self) -> impl Iterator<Item = usize> {

@@ -11,6 +11,7 @@ mod display;
 mod element;
 mod primitives;
 mod read;
+mod rollback;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub(crate) use culprits::Culprits;
 pub use element::Element;
 pub(crate) use primitives::broadcast_shapes;
 pub use read::Reading;
+pub(crate) use rollback::Rollback;
 use singlet_ir::{Layout, Node, State, View};
 
 use crate::autograd::Record;
@@ -109,6 +111,11 @@ impl Tensor {
         Tensor { view: View { node, layout: self.layout().clone() }, ..self.detach() }
     }
 
+    /// A tensor like this one whose work has failed, so that reading it, or what is made from it, gives `error`.
+    pub(crate) fn failed(&self, error: Error) -> Tensor {
+        self.with_node(Node::new(self.dtype(), self.view.node.len, State::Failed(error)))
+    }
+
     pub(crate) fn is_pending(&self) -> bool {
         matches!(*self.view.node.state(), State::Pending { op, .. } if !op.is_generated())
     }
@@ -132,6 +139,11 @@ impl Tensor {
             _ => operands.concat(),
         };
         Error::Argument { op, operands, reason: reason.into() }
+    }
+
+    /// Why an op refuses this tensor as its `role`, for which it needs the shape `needed`.
+    pub(crate) fn wrong_shape(&self, role: &str, needed: &[usize]) -> String {
+        format!("for {role} it needs {needed:?}, and got {:?}", self.shape())
     }
 
     pub(crate) fn require_float(&self, op: &'static str) -> Result<()> {
@@ -158,7 +170,7 @@ impl Tensor {
             None => Err(Tensor::refuse(
                 op,
                 &[],
-                format!("the shape {shape:?} is too large: a tensor has fewer than 2^31 elements"),
+                format!("the shape {shape:?} is too large: a tensor must have fewer than 2^31 elements"),
             )),
         }
     }

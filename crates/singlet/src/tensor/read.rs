@@ -98,8 +98,8 @@ impl Tensor {
             return Ok(self.clone());
         }
         let origin = self.device.clone();
-        let moved = Tensor::from_bytes(&self.to_bytes()?, self.dtype(), self.shape(), device)?;
-        Ok(moved.with_gradient(self, [], move |gradient, []| gradient.to_device(&origin)))
+        let moved = Tensor::from_bytes(&self.to_bytes()?, self.dtype(), self.shape(), device)?.with_checks_of(self);
+        Ok(moved.with_gradient(self, [], move |gradient, []| gradient.to_device(&origin)).with_eager_gradient())
     }
 
     /// The elements as they are stored, in row-major order.
