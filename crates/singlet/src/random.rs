@@ -4,33 +4,52 @@
 use std::cell::Cell;
 use std::f64::consts::TAU;
 
+use parking_lot::Mutex;
 use singlet_ir::Pointwise;
 
 use crate::scope::with_setting;
 use crate::{DType, Device, Error, Result, Tensor};
 
+/// The last seed that any thread set, and how many threads have taken a stream from it.
+static STREAMS: Mutex<(u64, u64)> = Mutex::new((0, 0));
+
 thread_local! {
-    /// The seed, and the number of draws since it was set.
-    static STATE: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+    /// The seed, and the number of draws since it was set. `None` until the thread first needs it.
+    static STATE: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
-/// Restarts this thread's random numbers from `seed`. Every thread starts from 0.
+/// Restarts this thread's random numbers from `seed`. A program starts from the seed 0.
+///
+/// A thread that draws without having called this gets a stream of its own, which follows from the last seed that was
+/// set and from how many such threads began to draw before it. To make a thread's numbers independent of that order,
+/// call this on the thread.
 pub fn manual_seed(seed: u64) {
-    STATE.set((seed, 0));
+    STATE.set(Some((seed, 0)));
+    *STREAMS.lock() = (seed, 1);
 }
 
 /// This thread's seed, and its number of draws since.
 pub fn state() -> (u64, u64) {
-    STATE.get()
+    let state = STATE.get().unwrap_or_else(|| (seed_of_new_stream(), 0));
+    set_state(state);
+    state
 }
 
 pub fn set_state(state: (u64, u64)) {
-    STATE.set(state);
+    STATE.set(Some(state));
 }
 
 /// Runs `work` without using up any of this thread's random numbers.
 pub fn preserving_state<T>(work: impl FnOnce() -> T) -> T {
+    state();
     with_setting(&STATE, STATE.get(), work)
+}
+
+/// The first stream has the seed itself. The others' are hashed, which keeps them apart from the seeds that people choose.
+fn seed_of_new_stream() -> u64 {
+    let (seed, taken) = &mut *STREAMS.lock();
+    let stream = std::mem::replace(taken, *taken + 1);
+    if stream == 0 { *seed } else { scramble(key(*seed, stream)) }
 }
 
 /// SplitMix64's finaliser.
@@ -45,8 +64,8 @@ fn key(seed: u64, draw: u64) -> u64 {
 }
 
 fn next_key() -> u64 {
-    let (seed, draws) = STATE.get();
-    STATE.set((seed, draws.wrapping_add(1)));
+    let (seed, draws) = state();
+    set_state((seed, draws.wrapping_add(1)));
     key(seed, draws)
 }
 
@@ -107,12 +126,20 @@ fn require(op: &'static str, holds: bool, reason: impl FnOnce() -> String) -> Re
 }
 
 impl Tensor {
-    /// f32 values drawn evenly from `low` up to `high`.
+    /// f32 values drawn evenly from `low` up to, but not including, `high`. If the two are one f32, all are that.
     pub fn uniform(shape: &[usize], low: f64, high: f64, device: &Device) -> Result<Tensor> {
-        require("uniform", (high - low).is_finite() && low <= high, || {
-            format!("{low} to {high} is not a finite range")
+        let (least, end) = (low as f32, high as f32);
+        require("uniform", least.is_finite() && end.is_finite() && low <= high, || {
+            format!("{low:?} to {high:?} is not a finite range of f32")
         })?;
-        unit("uniform", shape, device)?.mul(high - low)?.add(low)
+        let (fractions, width) = (unit("uniform", shape, device)?, high - low);
+        let values = if (width as f32).is_finite() {
+            fractions.mul(width)?.add(low)?
+        } else {
+            fractions.mul(width / 2.0)?.add(low / 2.0)?.mul(2.0)?
+        };
+        // The sum can round up to `high`.
+        values.minimum(end.next_down().max(least))
     }
 
     /// f32 values drawn from a normal distribution.

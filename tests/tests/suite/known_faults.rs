@@ -199,6 +199,7 @@ fn dropped_forward_passes_leave_memory_flat() -> Result<()> {
 #[test]
 fn five_threads_each_open_a_device_train_and_drop_it() {
     let train = || -> Result<Vec<f32>> {
+        singlet::manual_seed(0);
         let device = options().open()?;
         let model = Linear::new(3, 1, &device)?;
         let mut optimizer = Sgd::new(model.parameters()).learning_rate(0.1);

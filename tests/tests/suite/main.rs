@@ -23,6 +23,7 @@ mod pending_memory;
 mod planner;
 mod pointer_generator;
 mod precision;
+mod random;
 mod random_graphs;
 mod reference;
 mod resnet;
