@@ -12,7 +12,8 @@ macro_rules! sources {
 
 sources! {
     /// The math library, free of FP64. The function for an op is named `{op}_{type}`.
-    MATH = "math/bits.wgsl", "math/half.wgsl", "math/f32.wgsl", "math/elementary.wgsl", "math/i32.wgsl", "math/random.wgsl";
+    MATH = "math/bits.wgsl", "math/half.wgsl", "math/f32.wgsl", "math/elementary.wgsl", "math/fmod.wgsl",
+        "math/i32.wgsl", "math/random.wgsl";
     /// The part of the math library that needs FP64.
     MATH_F64 = "math/f64.wgsl";
 

@@ -64,6 +64,7 @@ macro_rules! float {
             Pointwise::Sub => each!(|a: $T, b: $T| a - b),
             Pointwise::Mul => each!(|a: $T, b: $T| a * b),
             Pointwise::Div => each!(|a: $T, b: $T| a / b),
+            Pointwise::Fmod => each!(|a: $T, b: $T| a % b),
             // The C library makes no exception for a signalling NaN.
             Pointwise::Pow => each!(|a: $T, b: $T| if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) }),
             op => ordered!(op, $T),
@@ -112,7 +113,7 @@ pub fn of(op: Pointwise, arithmetic: Arithmetic) -> Option<Function> {
 pub fn cycles(op: Pointwise, arithmetic: Arithmetic) -> f32 {
     use Pointwise::*;
     match op {
-        Sin | Cos | Pow => 30.0,
+        Sin | Cos | Fmod | Pow => 30.0,
         _ if op.is_transcendental() && arithmetic == Arithmetic::F64 => 30.0,
         _ if op.is_transcendental() || matches!(op, Div | Sqrt | Rsqrt | Random) => 1.5,
         _ => 0.15,

@@ -92,7 +92,7 @@ impl CustomShader {
             };
             if element != own && element != Scalar::U32 {
                 return Err(format!(
-                    "line {line}: binding {binding} holds {dtype}, as {words} or as the bits in `u32`"
+                    "line {line}: binding {binding} holds {dtype}, so it must be declared as {words} or as the bits in `u32`"
                 ));
             }
         }

@@ -135,6 +135,8 @@ pointwise! {
     Mul = "mul" / 2,
     /// Integers truncate, and give 0 for a divisor of 0.
     Div = "div" / 2,
+    /// C's `fmod`: the exact remainder of a division that truncates, with the sign of the first argument.
+    Fmod = "fmod" / 2,
     /// C's `pow`.
     Pow = "pow" / 2,
     /// NaN if either argument is.
@@ -160,7 +162,7 @@ impl Pointwise {
     /// Whether the function takes tens of instructions, so that repeating it costs more than loading its result.
     pub fn is_transcendental(self) -> bool {
         use Pointwise::*;
-        matches!(self, Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Pow)
+        matches!(self, Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Fmod | Pow)
     }
 
     /// Whether the result is a truth value.

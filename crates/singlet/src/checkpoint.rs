@@ -60,7 +60,7 @@ impl Writer {
     /// Adds a group of tensors, such as a second optimizer's state. The names `model` and `optimizer` are taken.
     pub fn tensors(mut self, group: &str, tensors: BTreeMap<String, Tensor>) -> Result<Self> {
         if group.contains('/') {
-            return Err(refuse(format!("the name of a group has no `/`, and `{group}` does")));
+            return Err(refuse(format!("the name of a group must not have a `/`, and `{group}` does")));
         }
         match self.groups.insert(group.into(), tensors) {
             None => Ok(self),

@@ -194,3 +194,24 @@ fn random_arguments_give_the_cpus_result_or_an_error() {
     });
     assert!(!device.is_cpu() || never_accepted.borrow().is_empty(), "{never_accepted:?}");
 }
+
+#[test]
+fn a_refusal_tells_what_is_needed_from_what_was_given() -> Result<()> {
+    let device = singlet_tests::device();
+    let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, &device).unwrap();
+    let (x, index) = (zeros(&[4, 3]), Tensor::zeros(&[5], DType::I32, &device)?);
+    let images = zeros(&[1, 2, 4, 4]);
+    for (refused, message) in [
+        (x.index_add(0, &index, &zeros(&[5, 2]), 1.0), "needs [5, 3], and got [5, 2]"),
+        (x.linear(&zeros(&[6, 3]), Some(&zeros(&[5]))), "needs [6], and got [5]"),
+        (images.conv2d(&zeros(&[3, 2, 1, 1]), Some(&zeros(&[2])), ConvOptions::new()), "needs [3], and got [2]"),
+        (x.layer_norm(&[3], Some(&zeros(&[4])), None, 1e-5), "needs [3], and got [4]"),
+        (x.cross_entropy(&index), "needs [4], and got [5]"),
+        (images.embedding(&index, None), "the table needs two axes"),
+        (x.index_select(0, &zeros(&[2])), "indices must be integers"),
+    ] {
+        let error = refused.unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+    Ok(())
+}

@@ -8,6 +8,7 @@ mod counts;
 mod custom_kernels;
 mod derived;
 mod distrust;
+mod edge_values;
 mod encoders;
 mod fallback;
 mod faults;

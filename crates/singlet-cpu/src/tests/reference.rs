@@ -236,6 +236,7 @@ fn apply(op: Pointwise, arithmetic: Arithmetic, arguments: &[f64]) -> f64 {
         Sub => a - b,
         Mul => a * b,
         Div => a / b,
+        Fmod => a % b,
         Pow => a.powf(b),
         Maximum | Minimum if a.is_nan() || b.is_nan() => f64::NAN,
         Maximum => a.max(b),

@@ -41,18 +41,30 @@ impl Writer<'_> {
             }
             Instruction::Reduce(..) => unreachable!("a row kernel's passes compute its reductions"),
             Instruction::Map(Pointwise::Cast, ref from) => {
-                rounded(cast(format!("v{}", from[0]), kernel.arithmetic_of(from[0]), dtype), dtype)
+                let source = kernel.arithmetic_of(from[0]);
+                let value = cast(format!("v{}", from[0]), source, dtype);
+                rounded(if source == Arithmetic::I32 { self.opaque(value, dtype) } else { value }, dtype)
             }
             Instruction::Map(Pointwise::Select, ref from) => {
                 rounded(format!("select(v{}, v{}, v{} != 0)", from[2], from[1], from[0]), dtype)
             }
             Instruction::Map(function, ref from) => {
                 let arguments: Vec<_> = from.iter().map(|argument| format!("v{argument}")).collect();
-                rounded(
-                    format!("{}_{}({})", function.name(), kernel.arithmetic_of(from[0]), arguments.join(", ")),
-                    dtype,
-                )
+                let value = format!("{}_{}({})", function.name(), kernel.arithmetic_of(from[0]), arguments.join(", "));
+                // These give a literal 0 in their special cases.
+                let has_literals = function == Pointwise::Sign || function.needs_float();
+                rounded(if has_literals { self.opaque(value, dtype) } else { value }, dtype)
             }
+        }
+    }
+
+    /// The same value, mixed with a zero that only the host knows to be one. A compiler that can see a float being 0,
+    /// as a mask is where it is false, folds products and quotients with it to 0, and so loses a NaN.
+    fn opaque(&mut self, value: String, dtype: DType) -> String {
+        match Arithmetic::of(dtype) {
+            Arithmetic::I32 => value,
+            Arithmetic::F32 => format!("flip_sign({value}, {})", self.fixed("zero", 0)),
+            Arithmetic::F64 => format!("({value} - f64({}))", self.fixed("zero", 0)),
         }
     }
 }

@@ -116,7 +116,7 @@ impl<const PARTS: usize> Stack<PARTS> {
         options: RecurrentOptions,
         device: &Device,
     ) -> Result<Self> {
-        require(name, options.layers > 0 && hidden > 0, || "the layers and the hidden size are 1 or more".into())?;
+        require(name, options.layers > 0 && hidden > 0, || "the layers and the hidden size must be 1 or more".into())?;
         require(name, options.layers > 1 || options.dropout == 0.0, || {
             "its dropout goes between layers, so it needs two or more".into()
         })?;
@@ -143,7 +143,7 @@ impl<const PARTS: usize> Stack<PARTS> {
         let mut inputs = swap(x.clone())?;
         let shape = [self.cells.len(), inputs.shape()[1], self.hidden];
         if let Some(part) = state.into_iter().flatten().find(|part| part.shape() != shape) {
-            return Err(Tensor::refuse(self.name, &[x, part], format!("its state has the shape {shape:?}")));
+            return Err(Tensor::refuse(self.name, &[x, part], part.wrong_shape("the state", &shape)));
         }
 
         let mut finals = Vec::with_capacity(self.cells.len());

@@ -110,7 +110,7 @@ impl Tensor {
             return Err(refuse("queries, keys and values need two axes"));
         };
         if key_width != e || value_count != s {
-            return Err(refuse("keys are as wide as queries, and as many as values"));
+            return Err(refuse("the keys must be as wide as the queries, and as many as the values"));
         }
         let batch = broadcast_shapes(a, b).filter(|batch| broadcast_shapes(batch, c).as_ref() == Some(batch));
         let batch = batch.ok_or_else(|| refuse("the leading axes do not broadcast"))?;
@@ -126,7 +126,7 @@ impl Tensor {
         if options.mask.as_ref().is_some_and(|mask| mask.dtype() != DType::Bool)
             || options.bias.as_ref().is_some_and(|bias| !bias.dtype().is_float())
         {
-            return Err(refuse("a mask holds truth values, and a bias floating-point numbers"));
+            return Err(refuse("a mask must hold truth values, and a bias floating-point numbers"));
         }
         Ok(scores.into())
     }

@@ -1,5 +1,6 @@
 use singlet_ir::Dims;
 
+use super::moments::Moments;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Result, Tensor};
@@ -82,9 +83,8 @@ impl Tensor {
             }
             _ if is_training && count == 0 => (x.zeros_shaped(&channel_shape), x.zeros_shaped(&channel_shape)),
             _ if is_training => {
-                let mean = x.average(&axes)?;
-                let variance = x.squared_deviations(&mean, &axes)?.div(count as f64)?;
-                (mean, variance)
+                let Moments { mean, squares } = x.moments(&axes)?;
+                (mean, squares.div(count as f64)?)
             }
             Some(old) => (per_channel(&old.mean.detach()), per_channel(&old.variance.detach())),
             None => return Err(Tensor::refuse(OP, &[self], "outside training it needs running statistics")),

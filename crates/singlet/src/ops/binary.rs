@@ -69,14 +69,16 @@ impl Tensor {
         Ok(divide(&a, &b).cast(dtype))
     }
 
-    /// `self / other`, rounded down. An integer divisor of 0 is an error by the time the result is read.
+    /// The exact `self / other`, rounded down: `1 // 0.1` is 9, since the float 0.1 is a little more than a tenth. An
+    /// integer divisor of 0 is an error by the time the result is read.
     pub fn floor_divide(&self, other: impl Into<Operand>) -> Result<Tensor> {
         let _origin = Origin::forward("floor_divide");
         let other = other.into();
         let is_known_nonzero = other.number().is_some_and(|number| number != 0.0);
         let (a, b, dtype) = self.paired("floor_divide", other, |dtype| dtype.promote(DType::I32))?;
         if dtype.is_float() {
-            return Ok(a.div(b)?.floor()?.cast(dtype));
+            let flat = |g: &Tensor, []: &[Tensor; 0]| Ok(g.zeros_shaped(g.shape()));
+            return Ok(floored_quotient(&a, &b)?.with_gradient(&a, [], flat).with_gradient(&b, [], flat).cast(dtype));
         }
         let truncated = Tensor::map(Pointwise::Div, &[&a, &b], dtype);
         let went_up = truncated.mul(&b)?.ne(&a)?.mul(a.lt(0)?.ne(b.lt(0)?)?)?;
@@ -90,7 +92,15 @@ impl Tensor {
         let _origin = Origin::forward("remainder");
         let other = other.into();
         let (a, b, dtype) = self.paired("remainder", other.clone(), |dtype| dtype.promote(DType::I32))?;
-        Ok(a.sub(a.floor_divide(other)?.mul(b)?)?.cast(dtype))
+        if !dtype.is_float() {
+            return a.sub(a.floor_divide(other)?.mul(b)?);
+        }
+        let (rest, went_up) = truncated_remainder(&a, &b)?;
+        Ok(went_up
+            .select(rest.add(b.detach())?, &rest)?
+            .with_gradient(&a, [], |g, []| Ok(g.clone()))
+            .with_gradient(&b, [&a, &b], |g, [a, b]| g.mul(floored_quotient(a, b)?)?.neg())
+            .cast(dtype))
     }
 
     /// `self` to the power `exponent`, as C's `pow`. Integers stay integers under a whole number that is not negative.
@@ -230,6 +240,26 @@ pub fn divide(a: &Tensor, b: &Tensor) -> Tensor {
         .clone()
         .with_gradient(a, [b], |g, [b]| g.div(b))
         .with_gradient(b, [&quotient, b], |g, [y, b]| g.mul(y.div(b)?)?.neg())
+}
+
+/// The exact remainder of floats when their quotient is truncated, and where truncating moved that up. Untracked.
+fn truncated_remainder(a: &Tensor, b: &Tensor) -> Result<(Tensor, Tensor)> {
+    let rest = Tensor::map(Pointwise::Fmod, &[a, b], a.dtype());
+    let signs_differ = rest.lt(0.0)?.ne(b.lt(0.0)?)?;
+    let went_up = rest.ne(0.0)?.logical_and(signs_differ)?;
+    Ok((rest, went_up))
+}
+
+/// Python's `a // b` for floats, untracked. `floor(a / b)` is one too high where the division rounds up to an integer.
+fn floored_quotient(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let (a, b) = (a.detach(), b.detach());
+    let (rest, went_up) = truncated_remainder(&a, &b)?;
+    let nearly_whole = a.sub(rest)?.div(&b)?.sub(went_up)?;
+    let below = nearly_whole.floor()?;
+    let nearest = below.add(nearly_whole.sub(&below)?.gt(0.5)?)?;
+    // A zero takes the sign of the plain quotient, and a divisor of zero gives that quotient's infinity or NaN.
+    let plain = a.div(&b)?;
+    b.eq(0.0)?.select(&plain, nearest.eq(0.0)?.select(plain.mul(0.0)?, &nearest)?)
 }
 
 fn real_power(a: &Tensor, b: &Tensor) -> Tensor {

@@ -83,7 +83,7 @@ impl Tensor {
         let refuse = |reason: String| Tensor::refuse(op, &operands, reason);
         Tensor::require_same_device(op, &operands)?;
         if self.rank() != N + 2 || weight.rank() != N + 2 {
-            return Err(refuse(format!("the input and the weight have {} axes each", N + 2)));
+            return Err(refuse(format!("the input and the weight need {} axes each", N + 2)));
         }
         let (channels, filters, per_group) = (self.shape()[1], weight.shape()[0], weight.shape()[1]);
         if !(1..=channels.max(filters).max(1)).contains(&groups) || channels % groups + filters % groups != 0 {
@@ -92,8 +92,8 @@ impl Tensor {
         if per_group != channels / groups {
             return Err(refuse(format!("the weight takes {} channels, not {channels}", per_group * groups)));
         }
-        if bias.is_some_and(|bias| bias.shape() != [filters]) {
-            return Err(refuse(format!("the bias has the shape [{filters}]")));
+        if let Some(bias) = bias.filter(|bias| bias.shape() != [filters]) {
+            return Err(refuse(bias.wrong_shape("the bias", &[filters])));
         }
         let mut windows = [Windows::singles(1); N];
         for (i, along) in windows.iter_mut().enumerate() {

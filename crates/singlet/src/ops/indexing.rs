@@ -31,7 +31,7 @@ impl Tensor {
     pub fn embedding(&self, index: &Tensor, padding_index: Option<isize>) -> Result<Tensor> {
         let _origin = Origin::forward("embedding");
         let &[_, width] = self.shape() else {
-            return Err(Tensor::refuse("embedding", &[self, index], "the table has two axes"));
+            return Err(Tensor::refuse("embedding", &[self, index], "the table needs two axes"));
         };
         let shape = [index.shape(), &[width]].concat();
         Tensor::checked_len("embedding", &shape)?;
@@ -75,7 +75,7 @@ impl Tensor {
             return Err(Tensor::refuse(
                 "index_add",
                 &[self, index, source],
-                format!("the source has the shape {:?}", names.shape()),
+                source.wrong_shape("the source", names.shape()),
             ));
         }
         let dtype = self.dtype().promote(source.dtype());
@@ -108,7 +108,7 @@ impl Tensor {
     fn spread_indices(&self, op: &'static str, axis: usize, index: &Tensor) -> Result<Tensor> {
         Tensor::require_same_device(op, &[self, index])?;
         if index.rank() > 1 {
-            return Err(Tensor::refuse(op, &[self, index], "the index is a vector"));
+            return Err(Tensor::refuse(op, &[self, index], "the index must be a vector"));
         }
         let mut shape = Dims::from_slice(self.shape());
         shape[axis] = index.len();

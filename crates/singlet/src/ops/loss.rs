@@ -152,13 +152,16 @@ impl Targets {
         scores.require_float(op)?;
         Tensor::require_same_device(op, &[scores, targets])?;
         if !(0.0..=1.0).contains(&options.label_smoothing) {
-            return Err(refuse("the label smoothing is from 0 to 1"));
+            return Err(refuse(&format!("the label smoothing must be from 0 to 1, not {}", options.label_smoothing)));
         }
         let axis = scores.rank().checked_sub(1).ok_or_else(|| refuse("the scores need an axis of classes"))?.min(1);
         let mut shape = Dims::from_slice(scores.shape());
         let count = shape.remove(axis);
         if targets.shape() != &shape[..] {
-            return Err(refuse(&format!("the classes are axis {axis}, so the targets have the shape {shape:?}")));
+            return Err(refuse(&format!(
+                "the classes are axis {axis}, so {}",
+                targets.wrong_shape("the targets", &shape)
+            )));
         }
         let classes = targets.checked_indices(op, count, Some(options.ignore_index))?.unsqueeze(axis as isize)?;
         Ok(Self { axis, is_counted: classes.ne(options.ignore_index)?, classes })

@@ -109,7 +109,11 @@ impl Tensor {
         let (steps, batch) = (self.shape()[0], self.shape()[1]);
         Tensor::require_same_device(op, &[self, lengths])?;
         if lengths.shape() != [batch] || lengths.dtype() != DType::I32 {
-            return Err(Tensor::refuse(op, &[self, lengths], "the lengths are one integer for each row"));
+            return Err(Tensor::refuse(
+                op,
+                &[self, lengths],
+                format!("it needs one integer length for each row, as i32[{batch}]"),
+            ));
         }
         let lengths = lengths.reshaped(&[1, batch, 1]);
         let error = crate::Error::Value { op, reason: format!("a length is not from 0 to {steps}") };
@@ -156,8 +160,8 @@ impl Layer {
             Tensor::require_same_device(op, &[x, operand])?;
             operand.require_float(op)?;
             if operand.shape() != shape {
-                let reason =
-                    format!("for {inputs} inputs and a hidden size of {width}, the {name} has the shape {shape:?}");
+                let wrong = operand.wrong_shape(&format!("the {name}"), &shape);
+                let reason = format!("there are {inputs} inputs and a hidden size of {width}, so {wrong}");
                 return Err(Tensor::refuse(op, &[x, operand], reason));
             }
         }

@@ -52,11 +52,7 @@ impl Tensor {
         if let Some(bias) = bias {
             Tensor::require_same_device("linear", &[self, weight, bias])?;
             if bias.shape() != [outputs] {
-                return Err(Tensor::refuse(
-                    "linear",
-                    &[self, weight, bias],
-                    format!("the bias has the shape [{outputs}]"),
-                ));
+                return Err(Tensor::refuse("linear", &[self, weight, bias], bias.wrong_shape("the bias", &[outputs])));
             }
         }
         let shape: Dims = batch.iter().copied().chain([outputs]).collect();

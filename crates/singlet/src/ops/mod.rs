@@ -12,6 +12,7 @@ mod logic;
 mod loss;
 mod lstm;
 mod matmul;
+mod moments;
 mod norm;
 mod operators;
 mod pad;

@@ -2,6 +2,7 @@
 
 use singlet_ir::Dims;
 
+use super::moments::Moments;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Result, Tensor};
@@ -77,7 +78,7 @@ impl Tensor {
     fn require_parameters(&self, op: &'static str, shape: &[usize], parameters: &[Option<&Tensor>]) -> Result<()> {
         parameters.iter().flatten().try_for_each(|&parameter| {
             if parameter.shape() != shape {
-                return Err(Tensor::refuse(op, &[self, parameter], format!("its parameters have the shape {shape:?}")));
+                return Err(Tensor::refuse(op, &[self, parameter], parameter.wrong_shape("a parameter", shape)));
             }
             Tensor::require_same_device(op, &[self, parameter])
         })
@@ -86,8 +87,13 @@ impl Tensor {
     /// Scales to a mean square of 1 over `axes`, after subtracting the mean if `is_centred`.
     fn standardized(&self, axes: Dims, eps: f64, is_centred: bool) -> Result<Tensor> {
         let x = self.detach();
-        let deviation = if is_centred { x.sub(x.average(&axes)?)? } else { x };
-        let scale = deviation.square()?.average(&axes)?.add(eps)?.rsqrt()?;
+        let (deviation, squares) = if is_centred {
+            let Moments { mean, squares } = x.moments(&axes)?;
+            (x.sub(mean)?, squares)
+        } else {
+            (x.clone(), x.square()?.total(&axes))
+        };
+        let scale = squares.div(self.count(&axes) as f64)?.add(eps)?.rsqrt()?;
         let y = deviation.mul(&scale)?;
         Ok(y.clone().with_gradient(self, [&y, &scale], move |g, [y, scale]| {
             let across = g.sub(y.mul(g.mul(y)?.average(&axes)?)?)?;

@@ -19,7 +19,7 @@ impl Tensor {
         let refuse = |why: &str| Tensor::refuse("pad", &[self], format!("it cannot be padded by {amounts:?}: {why}"));
         let (pairs, odd) = amounts.as_chunks();
         if !odd.is_empty() || pairs.len() > self.rank() {
-            return Err(refuse("the amounts come in pairs, at most one for each axis"));
+            return Err(refuse("the amounts must come in pairs, at most one for each axis"));
         }
         let frames = pairs.iter().zip((0..self.rank()).rev()).map(|(&[before, after], axis)| {
             let kept = self.shape()[axis].checked_add_signed(before.min(0).saturating_add(after.min(0)));

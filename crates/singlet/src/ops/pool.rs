@@ -59,7 +59,7 @@ impl PoolOptions {
 
 impl Tensor {
     /// The maximum of each window of `[batch, channels, height, width]`, or NaN if it has one. Padding never wins, and
-    /// the first of several maxima gets the gradient.
+    /// the gradient goes to the first of several maxima, or to the last NaN.
     pub fn max_pool2d(&self, options: PoolOptions) -> Result<Tensor> {
         let _origin = Origin::forward("max_pool2d");
         let windows = options.windows("max_pool2d", self)?;
@@ -83,7 +83,7 @@ impl Tensor {
         const OP: &str = "adaptive_avg_pool2d";
         let _origin = Origin::forward(OP);
         if self.image_size(OP)?.contains(&0) {
-            return Err(Tensor::refuse(OP, &[self], "the height and the width are 1 or more"));
+            return Err(Tensor::refuse(OP, &[self], "the height and the width must be 1 or more"));
         }
         self.pooled(output_size, |x, axis, count| {
             let size = x.shape()[axis];
@@ -114,9 +114,11 @@ impl Tensor {
         // Positions count from the start of the padding.
         let positions = taps.positions(axis)?.mul(windows.stride as i32)?;
         let positions = positions.add(taps.positions(axis + 1)?.mul(windows.dilation as i32)?)?;
-        let is_maximum =
-            taps.eq(&maxima)?.logical_or(taps.isnan()?)?.logical_and(positions.ge(-windows.start as i32)?)?;
-        let winners = is_maximum.select(positions, i32::MAX)?.reduce(Reduction::Min, &[axis + 1]);
+        let is_maximum = taps.eq(&maxima)?.logical_and(positions.ge(-windows.start as i32)?)?;
+        // The least key wins. That of a NaN is its position mirrored below 0, so the last one is the least.
+        let keys = taps.isnan()?.select(positions.subtracted_from(-1)?, is_maximum.select(&positions, i32::MAX)?)?;
+        let least = keys.reduce(Reduction::Min, &[axis + 1]);
+        let winners = least.maximum(least.subtracted_from(-1)?)?;
 
         let spread = Spread::new(OP, axis, windows, self.shape()[axis]);
         let winners = winners.without_axes(&[axis + 1]);

@@ -29,7 +29,7 @@ impl Tensor {
         let _origin = Origin::forward("var");
         let axes = self.axes("var", dims)?;
         let freedom = self.count(&axes).saturating_sub(correction) as f64;
-        let variance = |x: &Tensor| x.squared_deviations(&x.detach().average(&axes)?, &axes)?.div(freedom);
+        let variance = |x: &Tensor| x.moments(&axes)?.squares.div(freedom);
         Ok(self.under(Policy::Full).in_floats(variance)?.keeping(&axes, keepdim))
     }
 
@@ -115,13 +115,6 @@ impl Tensor {
     /// The same for the mean.
     pub(crate) fn average(&self, axes: &[usize]) -> Result<Tensor> {
         self.total(axes).div(self.count(axes) as f64)
-    }
-
-    /// The tracked sum over `axes` of the squared distances from `mean`, which is this tensor's own. Moving the mean
-    /// would not change that sum, to first order, so no gradient goes through it.
-    pub(crate) fn squared_deviations(&self, mean: &Tensor, axes: &[usize]) -> Result<Tensor> {
-        let sum = self.detach().sub(mean.detach())?.square()?.total(axes);
-        Ok(sum.with_gradient(self, [self, mean], |g, [x, mean]| x.sub(mean)?.mul(g.mul(2.0)?)))
     }
 
     pub(crate) fn keeping(self, axes: &[usize], keepdim: bool) -> Tensor {

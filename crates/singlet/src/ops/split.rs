@@ -8,7 +8,7 @@ impl Tensor {
         let axis = self.existing_axis("split", dim)?;
         let total = self.shape()[axis];
         if size == 0 && total > 0 {
-            return Err(Tensor::refuse("split", &[self], "the size of a part is 1 or more"));
+            return Err(Tensor::refuse("split", &[self], "the size of a part must be 1 or more"));
         }
         self.equal_parts("split", axis, size, total.div_ceil(size.max(1)).max(1))
     }
@@ -29,7 +29,7 @@ impl Tensor {
     pub fn chunk(&self, count: usize, dim: isize) -> Result<Vec<Tensor>> {
         let axis = self.existing_axis("chunk", dim)?;
         if count == 0 {
-            return Err(Tensor::refuse("chunk", &[self], "the number of parts is 1 or more"));
+            return Err(Tensor::refuse("chunk", &[self], "the number of parts must be 1 or more"));
         }
         let total = self.shape()[axis];
         let size = total.div_ceil(count);

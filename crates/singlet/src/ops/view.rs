@@ -13,7 +13,7 @@ impl Tensor {
         let refuse =
             |why: &str| Tensor::refuse("reshape", &[self], format!("it cannot take the shape {sizes:?}: {why}"));
         if sizes.iter().any(|&size| size < -1) || sizes.iter().filter(|&&size| size == -1).count() > 1 {
-            return Err(refuse("one size can be -1, and no other negative"));
+            return Err(refuse("at most one size may be -1, and no other may be negative"));
         }
         let mut shape: Dims = sizes.iter().map(|size| size.unsigned_abs()).collect();
         let known = Tensor::checked_len("reshape", &shape)?;
@@ -149,7 +149,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         let axis = self.existing_axis("slice", dim)?;
         if step == 0 {
-            return Err(Tensor::refuse("slice", &[self], "the step is 1 or more"));
+            return Err(Tensor::refuse("slice", &[self], "the step must be 1 or more"));
         }
         let size = self.shape()[axis];
         let clamp = |bound: isize| if bound < 0 { size.saturating_add_signed(bound) } else { size.min(bound as usize) };

@@ -27,7 +27,7 @@ impl Sliding {
     pub fn over(self, size: usize) -> Result<Windows, String> {
         let Self { kernel, stride, padding, dilation, ceil_mode } = self;
         if [kernel, stride, dilation].contains(&0) {
-            return Err("the kernel's size, the stride and the dilation are 1 or more".into());
+            return Err("the kernel's size, the stride and the dilation must be 1 or more".into());
         }
         let padded = padding.saturating_mul(2).saturating_add(size);
         if size == 0 || i32::try_from(padded).is_err() {
