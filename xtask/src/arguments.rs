@@ -20,6 +20,7 @@ Tasks:
       --ignored                Run only the suite's ignored tests
       FILTER                   Run only the suite's tests whose names contain this
   mpi [--long]               Lint and test the `mpi` feature; --long adds reference runs (needs ../shared and the Hub)
+  releases [--record NAME]   Check that each release's programs and JSON keys still work, or record a new release
   bench [OPTIONS] [PROBLEM]...  Time a release build beside Burn and PyTorch, in turns, and print the tables
       --driver NAME            The adapter for Singlet and Burn [default: lavapipe-26]
       --rounds N               How often each program runs each problem [default: 3]
@@ -38,6 +39,7 @@ pub enum Task {
     Run { driver: Driver, arguments: Vec<String> },
     Test(TestOptions),
     Mpi { long: bool },
+    Releases { record: Option<String> },
     Bench(BenchOptions),
 }
 
@@ -86,6 +88,9 @@ pub fn parse(arguments: &[String]) -> Result<Task> {
         (["test", options @ ..], None) => Task::Test(parse_test(options)?),
         (["mpi", long @ ..], None) if matches!(long, [] | ["--long"]) => Task::Mpi { long: !long.is_empty() },
         (["mpi", ..], _) => bail!("`mpi` takes only `--long`"),
+        (["releases"], None) => Task::Releases { record: None },
+        (["releases", "--record", name], None) => Task::Releases { record: Some(name.to_string()) },
+        (["releases", ..], _) => bail!("`releases` takes only `--record NAME`"),
         (["bench", options @ ..], None) => Task::Bench(parse_bench(options)?),
         (["run", "--driver", name], Some(rest)) => Task::Run { driver: name.parse()?, arguments: rest.to_vec() },
         (["run", ..], _) => bail!("`run` takes `--driver NAME -- ARGS`"),
@@ -172,6 +177,7 @@ mod tests {
             ("bench --rounds 0", "at least one round"),
             ("bench mlp --burn", "`--burn` needs a value"),
             ("mpi --short", "only `--long`"),
+            ("releases --record", "only `--record NAME`"),
             ("demo --fast", "no arguments"),
         ] {
             let message = parse_line(line).unwrap_err().to_string();

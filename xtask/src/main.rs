@@ -6,6 +6,7 @@ mod drivers;
 mod mpi;
 mod packages;
 mod process;
+mod releases;
 mod setup;
 mod summary;
 mod test;
@@ -53,6 +54,8 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Test(options) => test::test(&Workspace::find()?, &options),
         Task::Mpi { long } => mpi::mpi(&Workspace::find()?, long),
+        Task::Releases { record: None } => releases::check(&Workspace::find()?),
+        Task::Releases { record: Some(name) } => releases::record(&Workspace::find()?, &name),
         Task::Bench(options) => bench::bench(&Workspace::find()?, &options),
     }
 }

@@ -15,6 +15,9 @@ use crate::process::output_of;
 /// What the `mpi` feature changes, and what tests it.
 pub const WITH_MPI: [&str; 4] = ["--workspace", "--features=mpi", "--bin=singlet", "--test=parallel"];
 
+/// The build that every task starts with. Asking for examples is the cheapest way to bring the dev-dependencies' features in.
+const BUILD_CLI: [&str; 5] = ["build", "--workspace", "--bin", "singlet", "--examples"];
+
 /// Where the sources and the build are.
 pub struct Workspace {
     pub root: PathBuf,
@@ -27,6 +30,12 @@ pub struct Executable {
     pub path: PathBuf,
     pub package_dir: PathBuf,
     pub is_test: bool,
+}
+
+/// A library that cargo built.
+pub struct Library {
+    pub name: String,
+    pub path: PathBuf,
 }
 
 impl Workspace {
@@ -53,11 +62,15 @@ pub fn cargo() -> Command {
 
 /// Builds the `singlet` binary and returns its path.
 pub fn build_cli() -> Result<PathBuf> {
-    // Asking for examples is the cheapest way to bring the dev-dependencies' features in.
-    cli_among(build(&["build", "--workspace", "--bin", "singlet", "--examples"])?)
+    cli_among(build(&BUILD_CLI)?)
 }
 
-/// The same as users build it.
+/// The libraries that [`build_cli`] builds on its way.
+pub fn build_libraries() -> Result<Vec<Library>> {
+    Ok(messages_of(&BUILD_CLI)?.lines().filter_map(library_in).collect())
+}
+
+/// The `singlet` binary as users build it.
 pub fn build_release_cli() -> Result<PathBuf> {
     cli_among(build(&["build", "--release", "--package", "singlet-cli"])?)
 }
@@ -82,9 +95,19 @@ pub fn build_tests() -> Result<Vec<Executable>> {
 }
 
 fn build(arguments: &[&str]) -> Result<Vec<Executable>> {
-    let mut command = cargo();
-    command.args(arguments).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-    Ok(output_of(&mut command)?.lines().filter_map(executable_in).collect())
+    Ok(messages_of(arguments)?.lines().filter_map(executable_in).collect())
+}
+
+/// Runs a build, and returns its messages: one JSON object on each line.
+fn messages_of(arguments: &[&str]) -> Result<String> {
+    output_of(cargo().args(arguments).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()))
+}
+
+fn library_in(message: &str) -> Option<Library> {
+    let message: Value = serde_json::from_str(message).ok()?;
+    let mut files = message["filenames"].as_array()?.iter().filter_map(Value::as_str);
+    let path = files.find(|file| file.ends_with(".rlib"))?.into();
+    Some(Library { name: message["target"]["name"].as_str()?.to_owned(), path })
 }
 
 fn executable_in(message: &str) -> Option<Executable> {
