@@ -76,7 +76,8 @@ impl Network {
 
 #[test]
 fn a_step_of_any_optimizer_can_be_repeated_after_each_allocation_fails() -> Result<()> {
-    let optimizers: [fn(Vec<Variable>) -> Box<dyn Optimizer>; 4] = [
+    type NewOptimizer = fn(Vec<Variable>) -> Box<dyn Optimizer>;
+    let optimizers: [NewOptimizer; 4] = [
         |parameters| Box::new(Sgd::new(parameters)),
         |parameters| Box::new(Sgd::new(parameters).momentum(0.9)),
         |parameters| Box::new(Adam::new(parameters)),
