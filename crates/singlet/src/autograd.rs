@@ -314,7 +314,7 @@ impl Tensor {
                 let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?;
                 let (slice, part) = match gives {
                     Gives::Slice(slice) => (Some(slice), part),
-                    Gives::Term | Gives::Sum => (None, part.sum_to(&shape).cast(dtype)),
+                    Gives::Term | Gives::Sum => (None, part.sum_to(&shape).into_dtype(dtype)),
                 };
                 part.require_blameless()?;
                 terms.add(slice, part)?;

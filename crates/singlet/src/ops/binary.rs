@@ -12,6 +12,9 @@ impl Tensor {
     /// Checks that `operands` are on one device and broadcast to a shape that is not too large.
     pub(crate) fn require_broadcast(op: &'static str, operands: &[&Tensor]) -> Result<()> {
         Tensor::require_same_device(op, operands)?;
+        if operands.iter().all(|tensor| tensor.rank() == 0 || tensor.shape() == operands[0].shape()) {
+            return Ok(());
+        }
         let shape =
             operands.iter().try_fold(singlet_ir::Dims::new(), |shape, tensor| broadcast_shapes(&shape, tensor.shape()));
         Tensor::checked_len(op, &shape.ok_or_else(|| Tensor::refuse(op, operands, "the shapes do not broadcast"))?)
@@ -28,8 +31,8 @@ impl Tensor {
         if let Some(other) = other.tensor() {
             Tensor::require_broadcast(op, &[self, other])?;
         }
-        let dtype = adjust(Operand::from(self).result_dtype(&other));
-        Ok((self.cast(wide(dtype)), other.to_tensor(wide(dtype), self), dtype))
+        let dtype = adjust(other.result_dtype_beside(self));
+        Ok((self.cast(wide(dtype)), other.into_tensor(wide(dtype), self), dtype))
     }
 
     /// `self + other`. On truth values, "or".
@@ -38,14 +41,17 @@ impl Tensor {
         let (a, b, dtype) = self.paired("add", other.into(), same)?;
         let sum =
             Tensor::map(if dtype == DType::Bool { Pointwise::Maximum } else { Pointwise::Add }, &[&a, &b], a.dtype());
-        Ok(sum.with_gradient(&a, [], |g, []| Ok(g.clone())).with_gradient(&b, [], |g, []| Ok(g.clone())).cast(dtype))
+        Ok(sum
+            .with_gradient(&a, [], |g, []| Ok(g.clone()))
+            .with_gradient(&b, [], |g, []| Ok(g.clone()))
+            .into_dtype(dtype))
     }
 
     /// `self - other`.
     pub fn sub(&self, other: impl Into<Operand>) -> Result<Tensor> {
         let _origin = Origin::forward("sub");
         let (a, b, dtype) = self.paired("sub", other.into(), same)?;
-        Ok(subtract(&a, &b)?.cast(dtype))
+        Ok(subtract(&a, &b)?.into_dtype(dtype))
     }
 
     /// `other - self`.
@@ -59,14 +65,17 @@ impl Tensor {
         let _origin = Origin::forward("mul");
         let (a, b, dtype) = self.paired("mul", other.into(), same)?;
         let product = Tensor::map(Pointwise::Mul, &[&a, &b], a.dtype());
-        Ok(product.with_gradient(&a, [&b], |g, [b]| g.mul(b)).with_gradient(&b, [&a], |g, [a]| g.mul(a)).cast(dtype))
+        Ok(product
+            .with_gradient(&a, [&b], |g, [b]| g.mul(b))
+            .with_gradient(&b, [&a], |g, [a]| g.mul(a))
+            .into_dtype(dtype))
     }
 
     /// `self / other`. Integers give f32; see [`floor_divide`](Self::floor_divide).
     pub fn div(&self, other: impl Into<Operand>) -> Result<Tensor> {
         let _origin = Origin::forward("div");
         let (a, b, dtype) = self.paired("div", other.into(), floating)?;
-        Ok(divide(&a, &b).cast(dtype))
+        Ok(divide(&a, &b).into_dtype(dtype))
     }
 
     /// The exact `self / other`, rounded down: `1 // 0.1` is 9, since the float 0.1 is a little more than a tenth. An

@@ -80,7 +80,7 @@ impl Tensor {
             Saves::Input => y.with_gradient(&x, [&x], move |g, [x]| rule(g, x)),
             Saves::Output => y.clone().with_gradient(&x, [&y], move |g, [y]| rule(g, y)),
         };
-        Ok(y.cast(dtype))
+        Ok(y.into_dtype(dtype))
     }
 
     /// Converts to `dtype`. Floats round to nearest, ties to even. Integers truncate and saturate, and NaN gives 0.
@@ -90,6 +90,11 @@ impl Tensor {
         }
         let _origin = Origin::forward("cast");
         Tensor::map(Pointwise::Cast, &[self], dtype).with_gradient(self, [], |g, []| Ok(g.clone()))
+    }
+
+    /// A [`cast`](Self::cast) that clones nothing if the dtype stays, as it does in most ops.
+    pub(crate) fn into_dtype(self, dtype: DType) -> Tensor {
+        if dtype == self.dtype() { self } else { self.cast(dtype) }
     }
 
     /// `x * x`.

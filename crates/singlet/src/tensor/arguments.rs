@@ -141,14 +141,19 @@ impl Operand {
     /// The dtype of an op's result. As in PyTorch, a tensor with no axes yields to one that has some, and a number to
     /// any tensor, unless it is of a higher category: floating point over integer over truth value.
     pub(crate) fn result_dtype(&self, other: &Self) -> DType {
-        let describe = |operand: &Self| match &operand.0 {
-            Kind::Tensor(tensor) => (1 + u8::from(tensor.rank() > 0), tensor.dtype()),
+        promote(self.priority(), other.priority())
+    }
+
+    /// The same, with a tensor as the other operand.
+    pub(crate) fn result_dtype_beside(&self, tensor: &Tensor) -> DType {
+        promote(priority_of(tensor), self.priority())
+    }
+
+    fn priority(&self) -> Priority {
+        match &self.0 {
+            Kind::Tensor(tensor) => priority_of(tensor),
             Kind::Number(_, dtype) => (0, *dtype),
-        };
-        let category = |dtype: DType| u8::from(dtype != DType::Bool) + u8::from(dtype.is_float());
-        let (a, b) = (describe(self), describe(other));
-        let (strong, weak) = if a.0 >= b.0 { (a, b) } else { (b, a) };
-        if strong.0 == weak.0 || category(weak.1) > category(strong.1) { strong.1.promote(weak.1) } else { strong.1 }
+        }
     }
 
     /// As a tensor of `dtype`, on the device of `beside` if it is a number.
@@ -159,12 +164,33 @@ impl Operand {
         }
     }
 
+    /// The same, without a clone of a tensor that has that dtype.
+    pub(crate) fn into_tensor(self, dtype: DType, beside: &Tensor) -> Tensor {
+        match self.0 {
+            Kind::Tensor(tensor) if tensor.dtype() == dtype => tensor,
+            _ => self.to_tensor(dtype, beside),
+        }
+    }
+
     pub(crate) fn tensor(&self) -> Option<&Tensor> {
         match &self.0 {
             Kind::Tensor(tensor) => Some(tensor),
             Kind::Number(..) => None,
         }
     }
+}
+
+/// How much say an operand has in the dtype of a result, and its own dtype.
+type Priority = (u8, DType);
+
+fn priority_of(tensor: &Tensor) -> Priority {
+    (1 + u8::from(tensor.rank() > 0), tensor.dtype())
+}
+
+fn promote(a: Priority, b: Priority) -> DType {
+    let category = |dtype: DType| u8::from(dtype != DType::Bool) + u8::from(dtype.is_float());
+    let (strong, weak) = if a.0 >= b.0 { (a, b) } else { (b, a) };
+    if strong.0 == weak.0 || category(weak.1) > category(strong.1) { strong.1.promote(weak.1) } else { strong.1 }
 }
 
 impl Tensor {
