@@ -47,8 +47,10 @@ pub enum Error {
 
     /// The device cannot hold another buffer.
     #[error(
-        "out of memory on \"{device}\": {requested} bytes were asked for while {held} were in use{}\nhelp: use a smaller batch or shorter rows",
-        limit.map_or(String::new(), |limit| format!(", and the limit is {limit}"))
+        "out of memory on \"{device}\": {} were asked for while {} were in use{}\nhelp: use a smaller batch, shorter rows or a smaller model",
+        size(*requested),
+        size(*held),
+        limit.map_or(String::new(), |limit| format!(", and the limit is {}", size(limit)))
     )]
     OutOfMemory {
         /// The device's name.
@@ -105,6 +107,12 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+}
+
+/// A size in MiB, unless that would round it away.
+fn size(bytes: usize) -> String {
+    let mib = bytes as f64 / f64::from(1 << 20);
+    if mib < 0.005 { format!("{bytes} bytes") } else { format!("{mib:.2} MiB") }
 }
 
 /// An empty vector with room for `len` elements. Where `Vec::with_capacity` would abort, this is an error.

@@ -108,6 +108,8 @@ impl Lora {
     }
 
     /// The [`state`](Module::state) that `model` would have after a [`merge`](Self::merge). Training can go on.
+    ///
+    /// A merged weight is in f32 even if the model's is in a half type, whose rounding would undo a small update.
     pub fn merged_state(&self, model: &(impl Module + ?Sized)) -> Result<BTreeMap<String, Tensor>> {
         let mut state = model.state();
         for (name, variable) in model.named_parameters() {
@@ -121,9 +123,11 @@ impl Lora {
     }
 
     /// Adds the adapters to the weights, takes them out of the model, and thaws what [`attach`](Self::attach) froze.
+    ///
+    /// Each weight keeps its dtype, so [cast](Module::cast_parameters) a model in a half type to f32 first.
     pub fn merge(self) -> Result<()> {
         for (_, layer, adapter) in &self.layers {
-            layer.weight.assign(&adapter.added_to(&layer.weight)?)?;
+            layer.weight.assign(&adapter.added_to(&layer.weight)?.cast(layer.weight.value().dtype()))?;
             *layer.socket.0.lock() = None;
         }
         self.frozen.iter().for_each(|parameter| parameter.set_trainable(true));
@@ -161,7 +165,7 @@ impl Adapter {
     fn added_to(&self, weight: &Variable) -> Result<Tensor> {
         let [wide, up, down] = [weight, &self.up, &self.down].map(|variable| variable.value().detach().widened());
         let change = autocast(DType::F32, || up.matmul(&down))?.mul(self.scale)?;
-        Ok(wide.add(change)?.cast(weight.value().dtype()))
+        wide.add(change)
     }
 }
 
