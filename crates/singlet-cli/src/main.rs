@@ -2,7 +2,9 @@
 
 mod commands;
 mod curve;
+mod meter;
 mod options;
+mod overlap;
 mod profile;
 mod terminal;
 
@@ -16,7 +18,7 @@ use crate::terminal::{BadInput, ClosedPipe, Interrupted};
 
 /// Train neural networks on any GPU that wgpu reaches.
 #[derive(Parser)]
-#[command(name = "singlet", version, propagate_version = true, args_override_self = true)]
+#[command(name = "singlet", version, propagate_version = true, args_override_self = true, max_term_width = 100)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -67,15 +69,13 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let emits_shaders = arguments.device.emits_shaders();
-    let profile = arguments.device.profile();
-    let _summary = profile.is_some().then(profile::Summary::start);
-    let device = arguments.device.options()?;
+    let device = arguments.device.request()?;
+    let _summary = device.profile().map(|_| profile::Summary::start());
     match arguments.command {
-        Command::Probe(flags) => probe::run(flags, device),
-        Command::Kernels(flags) => kernels::run(flags, device, emits_shaders),
+        Command::Probe(flags) => probe::run(flags, device.options),
+        Command::Kernels(flags) => kernels::run(flags, device),
         Command::Check(flags) => check::run(flags, device),
-        Command::Train(flags) => train::run(*flags, device, profile),
+        Command::Train(flags) => train::run(*flags, device),
         Command::Eval(flags) => eval::run(flags, device),
         Command::Predict(flags) => predict::run(flags, device),
         Command::Bench(flags) => bench::run(flags, device),

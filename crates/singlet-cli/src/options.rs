@@ -9,6 +9,7 @@ use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Sele
 use singlet_models::data::{self, Column, Columns, Example};
 use singlet_models::{Companion, Model, Task};
 
+use crate::overlap::Files;
 use crate::terminal::BadInput;
 use crate::{profile, terminal};
 
@@ -44,17 +45,36 @@ pub struct DeviceFlags {
     debug_nan: bool,
 }
 
-impl DeviceFlags {
-    pub fn emits_shaders(&self) -> bool {
-        self.emit_shaders.is_some() || std::env::var_os("SINGLET_EMIT_SHADERS").is_some_and(|folder| !folder.is_empty())
-    }
+/// The device that the flags and the environment ask for.
+#[derive(Clone)]
+pub struct DeviceRequest {
+    pub options: DeviceOptions,
+    pub emits_shaders: bool,
+    profile: Option<PathBuf>,
+    /// The flags that were given and that only a GPU heeds.
+    gpu_flags: Vec<&'static str>,
+}
 
-    pub fn profile(&self) -> Option<PathBuf> {
-        self.profile.clone().or(std::env::var_os("SINGLET_PROFILE").filter(|file| !file.is_empty()).map(PathBuf::from))
+impl DeviceFlags {
+    pub fn request(self) -> Result<DeviceRequest> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let gpu_flags = [
+            ("--disable", !self.disable.is_empty()),
+            ("--limits", self.limits.is_some()),
+            ("--fallback", self.fallback.is_some()),
+            ("--emit-shaders", self.emit_shaders.is_some()),
+            ("--autotune", self.autotune.is_some()),
+        ];
+        Ok(DeviceRequest {
+            emits_shaders: self.emit_shaders.is_some() || variable("SINGLET_EMIT_SHADERS").is_some(),
+            profile: self.profile.clone().or(variable("SINGLET_PROFILE")),
+            gpu_flags: gpu_flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag)).collect(),
+            options: self.options()?,
+        })
     }
 
     /// The options in the environment, overruled by the flags.
-    pub fn options(self) -> Result<DeviceOptions> {
+    fn options(self) -> Result<DeviceOptions> {
         let options = DeviceOptions::from_env()?;
         let options = self.device.into_iter().fold(options, DeviceOptions::device);
         let options = self.disable.into_iter().fold(options, DeviceOptions::disable);
@@ -68,22 +88,40 @@ impl DeviceFlags {
     }
 }
 
-/// Opens the device, and says which it is and why.
-pub fn open(options: DeviceOptions) -> Result<Device> {
-    let device = options.open()?;
-    terminal::note_of_rank(format_args!("device: {} ({})", device.name(), device.choice()));
-    profile::watch(&device);
-    Ok(device)
+impl DeviceRequest {
+    pub fn profile(&self) -> Option<&Path> {
+        self.profile.as_deref()
+    }
+
+    pub fn with_profile(self, file: PathBuf) -> Self {
+        Self { options: self.options.profile(file.clone()), profile: Some(file), ..self }
+    }
+
+    /// The files that opening the device writes.
+    pub fn files(&self) -> Files {
+        Files::default().writes("--profile", &self.profile)
+    }
+
+    /// Opens the device, and says which it is and why.
+    pub fn open(&self) -> Result<Device> {
+        let device = self.options.clone().open()?;
+        terminal::note_of_rank(format_args!("device: {} ({})", device.name(), device.choice()));
+        for flag in self.gpu_flags.iter().filter(|_| device.is_cpu()) {
+            terminal::warning(format_args!("{flag} has no effect on the CPU"));
+        }
+        profile::watch(&device);
+        Ok(device)
+    }
 }
 
 #[derive(Args)]
 pub struct ColumnFlags {
-    /// The column of inputs, by name or by number from 1 [default: text, or 1 without a header]
+    /// The column of inputs, by name or by number from 1 [default: text or prompt, or 1 without a header]
     #[arg(long, value_name = "COLUMN")]
     text_column: Option<Column>,
-    /// The column of targets, by name or by number from 1 [default: target, or 2 without a header; causal: none]
+    /// The column of targets, by name or by number from 1 [default: target, label or completion, or 2 without a header; causal: only completion]
     #[arg(long, value_name = "COLUMN")]
-    target_column: Option<Column>,
+    pub target_column: Option<Column>,
     /// The column of second texts, for a model that compares two [default: none]
     #[arg(long, value_name = "COLUMN")]
     pair_column: Option<Column>,
@@ -104,23 +142,11 @@ impl ColumnFlags {
         Ok(())
     }
 
-    /// Whether `model` is to learn, or be judged on, whole texts and not their targets.
-    pub fn are_whole_texts(&self, model: &Path) -> Result<bool> {
-        let are_whole = self.target_column.is_none() && Model::task_of(model)? == Task::Causal;
-        if are_whole {
-            terminal::note("the loss is over whole texts; for targets that follow them, pass --target-column");
-        }
-        Ok(are_whole)
-    }
-
-    /// Reads examples to train or evaluate on.
-    pub fn read(&self, path: &Path, are_whole_texts: bool) -> Result<Vec<Example>> {
-        if !are_whole_texts {
-            return Ok(data::read(path, &self.columns())?);
-        }
-        let mut texts = data::read_unlabelled(path, &self.columns())?;
-        texts.retain(|example| !example.text.trim().is_empty());
-        Ok(texts)
+    /// Reads examples to train or evaluate a model for `task` on.
+    pub fn read(&self, path: &Path, task: Task) -> Result<Vec<Example>> {
+        let mut columns = self.columns();
+        columns.keep_empty_targets = task == Task::MultiLabel;
+        Ok(if task == Task::Causal { data::read_texts(path, &columns) } else { data::read(path, &columns) }?)
     }
 
     pub fn columns(&self) -> Columns {
@@ -128,6 +154,13 @@ impl ColumnFlags {
         (columns.text, columns.target) = (self.text_column.clone(), self.target_column.clone());
         (columns.pair, columns.features) = (self.pair_column.clone(), self.features_column.clone());
         columns
+    }
+}
+
+/// Says so if a causal model is to learn, or be judged on, whole texts.
+pub fn note_whole_texts(examples: &[Example]) {
+    if examples.iter().all(|example| example.target.is_none() && example.messages.is_empty()) {
+        terminal::note("the loss is over whole texts; for targets that follow them, pass --target-column");
     }
 }
 

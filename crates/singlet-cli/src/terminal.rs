@@ -11,6 +11,10 @@ use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 
+/// A message is cut to this size, whatever a file put in it.
+const MAX_LINES: usize = 100;
+const MAX_LINE_LENGTH: usize = 700;
+
 /// An error in the arguments, which exits with status 2.
 #[derive(Debug)]
 pub struct BadInput(pub String);
@@ -67,7 +71,7 @@ fn speaks_for_all() -> bool {
 
 /// Prints a line of the result.
 pub fn print(line: impl Display) -> Result<()> {
-    match writeln!(io::stdout().lock(), "{line}") {
+    match writeln!(io::stdout().lock(), "{}", escaped(&line.to_string())) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
         written => written.context("cannot write to stdout"),
     }
@@ -79,35 +83,63 @@ pub fn print_field(name: &str, value: impl Display) -> Result<()> {
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
+    // What is left for `print` to escape is inside strings, where its escapes are JSON's too.
     print(serde_json::to_string(value)?)
 }
 
+/// `text` with nothing in it that a terminal would obey. Everything that is printed goes through this, since labels,
+/// keys and names come from files that anyone may have written.
+fn escaped(text: &str) -> String {
+    let is_command = |c: char| (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202d}' | '\u{202e}');
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_command(c) { _ = write!(escaped, "\\u{:04x}", u32::from(c)) } else { escaped.push(c) }
+    }
+    escaped
+}
+
+/// `text` on one line, in at most `limit` characters. A longer one loses its middle.
+pub fn shortened(text: &str, limit: usize) -> String {
+    let text = escaped(&text.replace(['\n', '\t'], " "));
+    let length = text.chars().count();
+    if length <= limit {
+        return text;
+    }
+    let half = (limit - 3) / 2;
+    text.chars().take(half).chain("...".chars()).chain(text.chars().skip(length - half)).collect()
+}
+
 /// Tells the user how the work is going.
-pub fn note(line: impl Display) {
+pub fn note(message: impl Display) {
     if speaks_for_all() {
-        write_note(line);
+        write_message("", message);
     }
 }
 
 /// The same for what may differ from rank to rank.
-pub fn note_of_rank(line: impl Display) {
-    match RANK.get() {
-        Some(rank) => write_note(format_args!("rank {rank}: {line}")),
-        None => write_note(line),
-    }
-}
-
-fn write_note(line: impl Display) {
-    // In one write, so that ranks' lines do not mix. If stderr is gone there is nowhere left to say so.
-    let _ = BARS.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
+pub fn note_of_rank(message: impl Display) {
+    write_message(&rank_label(), message);
 }
 
 pub fn warning(message: impl Display) {
-    note(format_args!("{} {message}", coloured("warning:", 33)));
+    if speaks_for_all() {
+        write_message(&coloured("warning: ", 33), message);
+    }
 }
 
 pub fn error(error: &anyhow::Error) {
-    note_of_rank(format_args!("{} {error:#}", coloured("error:", 31)));
+    write_message(&(rank_label() + &coloured("error: ", 31)), format_args!("{error:#}"));
+}
+
+fn rank_label() -> String {
+    RANK.get().map_or(String::new(), |rank| format!("rank {rank}: "))
+}
+
+fn write_message(label: &str, message: impl Display) {
+    let lines: Vec<String> =
+        message.to_string().split('\n').take(MAX_LINES).map(|line| shortened(line, MAX_LINE_LENGTH)).collect();
+    // In one write, so that ranks' lines do not mix. If stderr is gone there is nowhere left to say so.
+    let _ = BARS.suspend(|| io::stderr().write_all(format!("{label}{}\n", lines.join("\n")).as_bytes()));
 }
 
 fn coloured(label: &str, code: u8) -> String {
@@ -151,7 +183,7 @@ pub fn show_library_messages() {
                 Level::INFO => note(text),
                 _ if event.metadata().target().starts_with("singlet_models") => warning(text),
                 // The core warns of its device, and each rank has its own.
-                _ => note_of_rank(format_args!("{} {text}", coloured("warning:", 33))),
+                _ => write_message(&(rank_label() + &coloured("warning: ", 33)), text),
             }
         }
     }

@@ -8,6 +8,12 @@ mod checkpoints;
 mod fine_tuning;
 #[path = "cli/hub.rs"]
 mod hub;
+#[path = "cli/releases.rs"]
+mod releases;
+#[path = "cli/safety.rs"]
+mod safety;
+#[path = "cli/tasks.rs"]
+mod tasks;
 
 use std::fs;
 use std::process::Stdio;
@@ -69,11 +75,41 @@ impl Sandbox {
         assert!(stderr.contains(message), "`{line}` said: {stderr}");
     }
 
+    /// What a command that succeeds says on stderr.
+    #[track_caller]
+    fn says(&self, line: &str) -> String {
+        stderr(&self.run(line).success())
+    }
+
+    /// Starts with all that the first release saved, and the tiny models in `base` that it trained.
+    fn with_first_release() -> Self {
+        let sandbox = Self::new();
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/release-1");
+        let mut folders = vec![root.clone()];
+        while let Some(folder) = folders.pop() {
+            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                match path.is_dir() {
+                    true => folders.push(path),
+                    false => {
+                        sandbox.write(path.strip_prefix(&root).unwrap().to_str().unwrap(), fs::read(&path).unwrap())
+                    }
+                }
+            }
+        }
+        sandbox
+    }
+
     fn with_model() -> Self {
         let sandbox = Self::new();
         sandbox.run("train --data animals.csv --steps 20 --out model").success();
         sandbox
     }
+}
+
+#[track_caller]
+fn assert_near(found: &Value, expected: &Value, tolerance: f64) {
+    let ratio = found.as_f64().unwrap() / expected.as_f64().unwrap();
+    assert!((ratio - 1.0).abs() < tolerance, "{found} is not {expected}");
 }
 
 fn stdout(run: &Assert) -> String {
@@ -92,6 +128,18 @@ fn completions_name_the_commands_and_their_flags() {
         assert!(script.contains("predict") && script.contains("batch-size"), "{shell}");
     }
     sandbox.fails(2, "completions cmd", "bash");
+}
+
+#[test]
+fn help_wraps_and_describes_every_flag() {
+    for command in ["probe", "kernels", "check", "train", "eval", "predict", "bench"] {
+        let help = stdout(&Sandbox::new().run(&format!("{command} --help")).success());
+        assert!(help.lines().all(|line| line.chars().count() <= 100), "{help}");
+        let flags = help.split("\n      --").skip(1);
+        for (flag, text) in flags.map(|entry| entry.split_once("  ").unwrap_or((entry, ""))) {
+            assert!(text.trim_start().starts_with(char::is_alphabetic), "{command} --{flag}");
+        }
+    }
 }
 
 #[test]
@@ -290,6 +338,20 @@ fn a_flag_that_cannot_take_effect_is_refused() {
     ];
     for (line, message) in cases {
         sandbox.fails(2, line, message);
+    }
+}
+
+#[test]
+fn a_flag_that_has_no_effect_gets_a_warning() {
+    let sandbox = Sandbox::with_model();
+    let train = "train --data animals.csv --eval animals.csv --steps 2 --overwrite --out other";
+    assert!(!sandbox.says(train).contains("no effect"));
+    let flags = "--disable=f64 --limits=default --fallback=deny --autotune=on --emit-shaders=shaders --save-every=3 \
+                 --eval-every=3 --patience=1";
+    let cases = flags.split(' ').map(|flag| (train, flag)).chain([("predict --model model hi", "--seed=1")]);
+    for (command, flag) in cases {
+        let said = sandbox.says(&format!("{command} {flag}"));
+        assert!(said.contains(&format!("warning: {} has no effect", flag.split('=').next().unwrap())), "{said}");
     }
 }
 

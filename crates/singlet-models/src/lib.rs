@@ -14,7 +14,6 @@
 //!
 //! let mut recipe = model.recipe();
 //! recipe.length = Span::Steps(60);
-//! recipe.learning_rate = 3e-4;
 //! let mut trainer = Trainer::new(&model, &examples, None, recipe)?;
 //! while let Some(step) = trainer.step()? {
 //!     println!("{}: {:.3}", step.number, step.loss);
@@ -29,34 +28,44 @@
 
 pub mod data;
 
+mod activation;
 mod architecture;
 mod batch;
 mod bert;
-mod classes;
 mod classifier;
+mod encoded;
 mod error;
 mod files;
 mod generate;
 mod llama;
 mod metrics;
 mod model;
+mod outputs;
 mod pointer_generator;
+mod preprocessing;
+mod purpose;
+mod recipe;
 mod resnet;
+mod seeds;
 mod t5;
+mod task;
 #[cfg(test)]
 mod testing;
 mod tokenizer;
 mod train;
 
-pub use architecture::{Companion, Prediction, Task};
 pub use classifier::ClassifierSize;
 pub use error::{Error, Result};
 pub use files::Destination;
 pub use generate::Generated;
-pub use metrics::Evaluation;
-pub use model::{Decoding, Model, Preprocessing};
+pub use metrics::{ClassScores, Evaluation, Scores};
+pub use model::{Decoding, LoraOptions, Model};
 pub use pointer_generator::PointerGeneratorSize;
+pub use preprocessing::Preprocessing;
+pub use purpose::{Head, HeadOptions};
+pub use recipe::{Metric, OptimizerKind, Recipe, Span};
 pub use resnet::ResNet;
 pub use singlet::optim::Schedule;
 pub use t5::T5;
-pub use train::{Event, Metric, OptimizerKind, Recipe, Run, Span, Step, Summary, Trainer};
+pub use task::{Companion, Prediction, Task};
+pub use train::{Event, Run, Step, Summary, Trainer, hold_out};

@@ -94,7 +94,7 @@ fn encoders_train_as_they_do_in_transformers() {
 }
 
 #[test]
-fn bf16_takes_effect_and_the_unused_pooler_is_saved_unchanged() {
+fn bf16_takes_effect_and_every_weight_is_saved() {
     check_bf16(&singlet_tests::options().device(Selection::Cpu).open().unwrap());
 }
 
@@ -114,13 +114,12 @@ fn check_bf16(device: &Device) {
     let [before, after] = [folder, saved]
         .map(|folder| safetensors::load(folder.path().join("model.safetensors"), &Device::cpu()).unwrap());
     for (name, weight) in before {
-        let is_unchanged = weight.to_vec::<f32>().unwrap() == after[&name].to_vec::<f32>().unwrap();
-        assert_eq!(is_unchanged, POOLER.contains(&name.as_str()), "{name}");
+        assert_ne!(weight.to_vec::<f32>().unwrap(), after[&name].to_vec::<f32>().unwrap(), "{name}");
     }
 }
 
 #[test]
-fn a_saved_classifier_keeps_its_head_unless_the_labels_change() {
+fn a_saved_classifier_keeps_its_head_and_gains_new_labels() {
     let (folder, cpu) = (tempfile::tempdir().unwrap(), Device::cpu());
     let model = Model::load_for(tiny("roberta").path(), &pairs(), &cpu).unwrap();
     train(&model, &pairs());
@@ -132,8 +131,10 @@ fn a_saved_classifier_keeps_its_head_unless_the_labels_change() {
     assert_eq!(predict(&Model::load_for(folder.path(), &pairs()[..1], &cpu).unwrap()), predict(&model));
 
     let others = ["up", "down"].map(|label| Example::new("a", label).with_pair("b"));
-    let first = &predict(&Model::load_for(folder.path(), &others, &cpu).unwrap())[0];
-    assert_eq!((first.text.as_str(), first.score), ("down", 0.5));
+    let extended = Model::load_for(folder.path(), &others, &cpu).unwrap();
+    assert_eq!(extended.labels(), ["no", "yes", "down", "up"]);
+    let odds = |model: &Model| predict(model)[0].probabilities[0] / predict(model)[0].probabilities[1];
+    assert!((odds(&extended) / odds(&model) - 1.0).abs() < 1e-5);
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use singlet::{DeviceOptions, Precision};
+use singlet::Precision;
 use singlet_diagnostics::bench::{self, Layout, Measurement, Mode, PROBLEMS, Problem, Request, Roofline};
 
-use crate::options::{self, positive};
+use crate::options::{DeviceRequest, positive};
 use crate::terminal::{self, print_field};
 
 #[derive(Args)]
@@ -60,7 +60,7 @@ fn problem() -> impl TypedValueParser<Value = &'static Problem> {
         .try_map(|name| PROBLEMS.iter().find(|problem| problem.name == name).ok_or("there is no such problem"))
 }
 
-pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
+pub fn run(flags: Flags, asked: DeviceRequest) -> Result<()> {
     let Flags { problem, batch_size, side, problem_size, precision, seconds, roofline, .. } = flags;
     let mode = flags.mode.map(|mode| match mode {
         ModeName::Training => Mode::Training,
@@ -70,10 +70,10 @@ pub fn run(flags: Flags, options: DeviceOptions) -> Result<()> {
         LayoutName::Nchw => Layout::Nchw,
         LayoutName::Nhwc => Layout::Nhwc,
     };
-    let device = options::open(options.clone())?;
+    let device = asked.open()?;
     // No spinner: its thread would take time from the work.
     let request = Request { problem, mode, batch_size, side, problem_size, layout, precision, seconds, roofline };
-    let measurement = bench::run(&request, &device, options)?;
+    let measurement = bench::run(&request, &device, asked.options)?;
     if layout == Layout::Nhwc && !measurement.has_images {
         terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));
     }

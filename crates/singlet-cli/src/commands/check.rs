@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use singlet::{DType, DeviceOptions};
+use singlet::DType;
 use singlet_diagnostics::check::{Check, Failure, Outcome};
 
-use crate::options;
+use crate::options::DeviceRequest;
 use crate::terminal::{self, print, print_field};
 
 #[derive(Args)]
@@ -26,12 +26,16 @@ pub struct Flags {
     json: bool,
 }
 
-pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
+pub fn run(flags: Flags, device: DeviceRequest) -> Result<()> {
     let check = Check::new(&flags.paths, &flags.dtype, flags.op.as_deref())?;
-    let device = options::open(device)?;
+    let in_folders =
+        flags.paths.iter().filter_map(|path| path.read_dir().ok()).flatten().flatten().map(|entry| entry.path());
+    let in_folders = in_folders.filter(|path| path.extension().is_some_and(|extension| extension == "safetensors"));
+    device.files().reads("the cases", &flags.paths).reads("the cases", in_folders).check()?;
+    let device = device.open()?;
     let bar = terminal::bar(check.runs());
     let outcome = check.run(&device, |case| {
-        bar.set_message(case.to_owned());
+        bar.set_message(terminal::shortened(case, 60));
         bar.inc(1);
     });
     drop(bar);

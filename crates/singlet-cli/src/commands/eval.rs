@@ -5,19 +5,23 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
-use singlet::{DeviceOptions, Report};
-use singlet_models::{Evaluation, Model};
+use singlet::Report;
+use singlet_models::{ClassScores, Evaluation, Model, Scores};
 
 use super::predict::DecodingFlags;
-use crate::options::{self, ColumnFlags, PrecisionFlag};
-use crate::terminal::{self, print_field};
+use crate::meter::Meter;
+use crate::options::{ColumnFlags, DeviceRequest, PrecisionFlag, note_whole_texts};
+use crate::terminal::{self, print, print_field};
+
+/// The widest that a label is shown in the table.
+const LABEL_WIDTH: usize = 50;
 
 #[derive(Args)]
 pub struct Flags {
-    /// A folder, or a name on the Hugging Face Hub
+    /// A model's or an adapter's folder, or a name on the Hugging Face Hub
     #[arg(long, value_name = "NAME|DIR")]
     model: PathBuf,
-    /// A CSV, TSV or JSON Lines file
+    /// A CSV, TSV, JSON, JSON Lines or Parquet file
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     #[command(flatten)]
@@ -35,29 +39,60 @@ pub struct Flags {
 struct Output {
     examples: usize,
     #[serde(flatten)]
-    evaluation: Evaluation,
+    scores: Scores,
     report: Report,
 }
 
-pub fn run(flags: Flags, device: DeviceOptions) -> Result<()> {
-    let examples = flags.columns.read(&flags.data, flags.columns.are_whole_texts(&flags.model)?)?;
-    let device = options::open(device)?;
+pub fn run(flags: Flags, device: DeviceRequest) -> Result<()> {
+    device.files().reads("the data", [&flags.data]).reads_model(Some(&flags.model))?.check()?;
+    let examples = flags.columns.read(&flags.data, Model::task_of(&flags.model)?)?;
+    note_whole_texts(&examples);
+    if flags.decoding.shapes_text() && examples.iter().all(|example| example.target.is_none()) {
+        terminal::warning("--beams and --max-new-tokens have no effect: without targets, nothing is generated");
+    }
+    let device = device.open()?;
     let mut model = Model::load(&flags.model, &device)?;
     flags.precision.apply(&mut model, &device)?;
     flags.columns.check(&model)?;
-    let evaluate = || model.evaluate(&examples, &flags.decoding.decoding());
-    let evaluation = terminal::while_showing(format!("evaluating {} examples", examples.len()), evaluate)?;
+
+    let mut meter = Meter::new(examples.len());
+    let scores = model
+        .evaluate_with(&examples, &flags.decoding.apply(model.decoding()), |done| meter.count("evaluated", done))?;
+    drop(meter);
     if flags.json {
-        return terminal::print_json(&Output { examples: examples.len(), evaluation, report: device.report() });
+        return terminal::print_json(&Output { examples: examples.len(), scores, report: device.report() });
     }
     print_field("examples", examples.len())?;
-    print(&evaluation)
+    print_metrics(&scores.evaluation)?;
+    print_classes(&scores.classes)
 }
 
-pub fn print(evaluation: &Evaluation) -> Result<()> {
-    print_field("eval_loss", format_args!("{:.4}", evaluation.loss))?;
-    if let Some(accuracy) = evaluation.accuracy {
-        print_field("accuracy", format_args!("{:.1}%", 100.0 * accuracy))?;
+/// The name and the value of each metric that was measured.
+pub fn metrics(evaluation: &Evaluation) -> impl Iterator<Item = (&'static str, String)> {
+    let plain = |value: f64| format!("{value:.4}");
+    let metrics = [
+        ("eval_loss", Some(plain(evaluation.loss))),
+        ("accuracy", evaluation.accuracy.map(|share| format!("{:.1}%", 100.0 * share))),
+        ("rouge_l", evaluation.rouge_l.map(plain)),
+        ("f1", evaluation.f1.map(plain)),
+        ("micro_f1", evaluation.micro_f1.map(plain)),
+        ("mae", evaluation.mae.map(plain)),
+        ("pearson", evaluation.pearson.map(plain)),
+    ];
+    metrics.into_iter().filter_map(|(name, value)| Some((name, value?)))
+}
+
+pub fn print_metrics(evaluation: &Evaluation) -> Result<()> {
+    metrics(evaluation).try_for_each(|(name, value)| print_field(name, value))
+}
+
+/// Prints a table with a row for each class, if there are any.
+pub fn print_classes(classes: &[ClassScores]) -> Result<()> {
+    if !classes.is_empty() {
+        print("\nprecision  recall      f1  support  label")?;
     }
-    evaluation.rouge_l.map_or(Ok(()), |rouge_l| print_field("rouge_l", format_args!("{rouge_l:.4}")))
+    classes.iter().try_for_each(|ClassScores { label, precision, recall, f1, support, .. }| {
+        let label = terminal::shortened(label, LABEL_WIDTH);
+        print(format_args!("{precision:9.3}  {recall:6.3}  {f1:6.3}  {support:7}  {label}"))
+    })
 }

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
-use singlet::{DeviceOptions, KernelChoice};
+use singlet::KernelChoice;
 
-use crate::options;
+use crate::options::DeviceRequest;
 use crate::terminal::{self, BadInput, print};
 
 #[derive(Args)]
@@ -18,8 +18,8 @@ pub struct Flags {
     json: bool,
 }
 
-pub fn run(flags: Flags, device: DeviceOptions, emits_shaders: bool) -> Result<()> {
-    let device = options::open(device)?;
+pub fn run(flags: Flags, request: DeviceRequest) -> Result<()> {
+    let device = request.open()?;
     let mut kernels = device.kernels()?;
     if let Some(op) = &flags.op {
         let mut names: Vec<&str> = kernels.iter().map(|choice| choice.op).collect();
@@ -30,7 +30,7 @@ pub fn run(flags: Flags, device: DeviceOptions, emits_shaders: bool) -> Result<(
             BadInput(format!("no op is listed as `{op}`\nhelp: the ops are {}", names.join(", ")))
         );
     }
-    if emits_shaders {
+    if request.emits_shaders {
         terminal::while_showing("compiling every variant".into(), || device.compile_all_kernels())?;
     }
     if flags.json {

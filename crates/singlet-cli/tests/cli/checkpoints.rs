@@ -24,7 +24,7 @@ impl Sandbox {
         child
     }
 
-    fn files(&self, folder: &str) -> Vec<String> {
+    pub fn files(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.0.path().join(folder)).unwrap();
         let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
@@ -74,7 +74,7 @@ fn a_run_killed_at_twenty_moments_ends_with_the_same_bits() {
 #[cfg(unix)]
 #[test]
 fn a_signal_saves_and_a_second_run_is_kept_out() {
-    for (signal, status) in [("INT", 130), ("TERM", 143)] {
+    for (signal, status) in [("INT", 130), ("TERM", 143), ("HUP", 129)] {
         let sandbox = Sandbox::new();
         let train = "train --data animals.csv --batch-size 3 --hidden-size 8 --embedding-size 8";
         let mut child = sandbox.start_and_await(&format!("{train} --steps 1000000 --out model --log run.jsonl"), 3);
@@ -90,6 +90,33 @@ fn a_signal_saves_and_a_second_run_is_kept_out() {
         sandbox.run(&format!("{train} --out whole")).success();
         sandbox.assert_same_weights("model", "whole");
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_run_under_nohup_outlives_its_terminal() {
+    let sandbox = Sandbox::new();
+    let singlet = sandbox.command("train --data animals.csv --steps 300 --out model --log run.jsonl --device cpu");
+    let script = r#"trap '' HUP; "$@" & until [ -s run.jsonl ]; do sleep 0.01; done; kill -HUP $!; wait $!"#;
+    let mut shell = assert_cmd::Command::new("sh");
+    shell.args(["-c", script, "sh"]).arg(singlet.get_program()).args(singlet.get_args()).current_dir(sandbox.0.path());
+    shell.assert().success();
+    assert_eq!(sandbox.log("run.jsonl").len(), 300);
+}
+
+#[test]
+fn a_resumed_run_keeps_the_recipe_that_it_began_with() {
+    let sandbox = Sandbox::new();
+    let recipe = "--lr 0.02 --seed 3 --optimizer adam --clip 1 --batch-size 3 --warmup 1 --no-shuffle";
+    let train = |flags: &str| sandbox.says(&format!("train --data animals.csv --resume {flags}"));
+    train(&format!("{recipe} --steps 4 --out whole"));
+    train(&format!("{recipe} --steps 2 --out paused"));
+    let said = train("--steps 4 --out paused");
+    assert!(
+        said.contains("recipe: Adam, lr 0.02 (constant, after 1 steps of warm-up), weight decay 0, clip 1"),
+        "{said}"
+    );
+    sandbox.assert_same_weights("paused", "whole");
 }
 
 #[test]

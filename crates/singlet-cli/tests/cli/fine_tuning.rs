@@ -2,9 +2,9 @@
 
 use assert_cmd::assert::OutputAssertExt;
 use serde_json::{Map, Value, json};
-use singlet::{Device, Tensor};
+use singlet::{DType, Device, Tensor};
 
-use super::{Sandbox, stderr};
+use super::{Sandbox, assert_near, stderr, stdout};
 
 impl Sandbox {
     /// Starts with an untrained Llama of one layer in `llama`, which knows the words of `animals.csv`.
@@ -70,6 +70,79 @@ fn lora_saves_a_merged_model_and_its_adapter_and_resumes() {
 
     sandbox.run("train --data animals.csv --out whole --overwrite").success();
     assert!(!sandbox.0.path().join("whole/adapter").exists());
+}
+
+#[test]
+fn resuming_does_not_hold_frozen_weights_twice() {
+    let sandbox = Sandbox::new();
+    sandbox.run("train --data animals.csv --steps 1 --embedding-size 256 --hidden-size 1024 --out model").success();
+    let train = "train --model model --data animals.csv --lora 1 --out tuned --resume --adapter-only --steps";
+    let [fresh, resumed] =
+        [2, 4].map(|steps| sandbox.json(&format!("{train} {steps}"))["report"]["peak_bytes"].as_u64().unwrap());
+    assert!(resumed < fresh * 5 / 4, "{resumed} and {fresh}");
+}
+
+#[test]
+fn an_adapter_can_be_narrowed_saved_alone_and_used_as_a_model() {
+    let sandbox = Sandbox::with_llama();
+    let train = "train --model llama --data animals.csv --eval animals.csv --lora 2 --lr 0.02";
+    let summary =
+        sandbox.json(&format!("{train} --lora-alpha 3 --lora-targets q_proj,mlp.up_proj --adapter-only --out out"));
+    let config: Value = serde_json::from_slice(&sandbox.read("out/adapter_config.json")).unwrap();
+    assert_eq!(config["target_modules"], json!(["model.layers.0.mlp.up_proj", "model.layers.0.self_attn.q_proj"]));
+    assert!(config["lora_alpha"] == 3.0 && !sandbox.0.path().join("out/model.safetensors").exists());
+    assert_near(&sandbox.json("eval --model out --data animals.csv")["eval_loss"], &summary["eval_loss"], 1e-5);
+
+    sandbox.fails(2, &format!("{train} --lora-targets proj"), "is called `proj`\nhelp: this model has `down_proj`");
+    sandbox.fails(2, &format!("{train} --out out"), "already holds a model");
+    sandbox.fails(2, "train --model llama --adapter-only --out other", "--lora");
+}
+
+#[test]
+fn merging_keeps_an_update_that_bf16_would_round_away() {
+    let sandbox = Sandbox::with_llama();
+    sandbox
+        .run("train --model llama --data animals.csv --lora 2 --precision bf16-true --lr 1e-5 --steps 20 --out out")
+        .success();
+    let load = |file: &str| singlet::safetensors::load(sandbox.0.path().join(file), &Device::cpu()).unwrap();
+    let (base, merged) = (load("llama/model.safetensors"), load("out/model.safetensors"));
+    let adapter = load("out/adapter/adapter_model.safetensors");
+
+    let layer = "model.layers.0.mlp.up_proj";
+    let [down, up] =
+        ["A", "B"].map(|name| adapter[&format!("base_model.model.{layer}.lora_{name}.weight")].cast(DType::F32));
+    let update = up.matmul(&down).unwrap().mul(2.0).unwrap();
+    let weight = format!("{layer}.weight");
+    let change = merged[&weight].sub(base[&weight].cast(DType::BF16).cast(DType::F32)).unwrap();
+    let size = |tensor: &Tensor| tensor.abs().unwrap().sum(.., false).unwrap().item::<f32>().unwrap();
+    assert!(size(&change.sub(&update).unwrap()) < 0.01 * size(&update));
+}
+
+#[test]
+fn sampling_follows_the_seed_and_not_the_batch() {
+    let sandbox = Sandbox::with_llama();
+    let predict = "predict --model llama --data animals.csv --max-new-tokens 8";
+    let texts = |flags: &str| stdout(&sandbox.run(&format!("{predict} {flags}")).success());
+    let sampled = texts("--temperature 2 --seed 1");
+    assert_eq!(sampled, texts("--temperature 2 --seed 1 --batch-size 1"));
+    assert_ne!(sampled, texts("--temperature 2 --seed 2"));
+    assert!(texts("") == texts("--temperature 0") && texts("") == texts("--top-p 1e-9"));
+    sandbox.fails(2, &format!("{predict} --temperature -1"), "not negative");
+    sandbox.fails(2, &format!("{predict} --top-p 0.5 --beams 2"), "does not sample");
+    sandbox.fails(2, &format!("{predict} --chat"), "no chat template");
+}
+
+#[test]
+fn a_template_with_no_end_token_gets_the_models_own() {
+    let sandbox = Sandbox::with_llama();
+    sandbox.write("llama/chat_template.jinja", "{% for message in messages %}{{ message.content }} {% endfor %}");
+    let turn = |role: &str, content: &str| json!({"role": role, "content": content});
+    let rows = [vec![turn("user", "it purrs"), turn("assistant", "cat naps")], vec![turn("user", "it barks")]];
+    sandbox.write("chat.jsonl", rows.map(|messages| json!({"messages": messages}).to_string()).join("\n"));
+    let said = sandbox.says("train --model llama --data chat.jsonl --steps 30 --lr 0.02 --out out");
+    assert!(said.contains("1 training row(s) are left out") && said.contains("line 2"), "{said}");
+    sandbox.command("predict --model out --chat").arg("it purrs").assert().stdout("cat naps\n");
+    sandbox.fails(2, "train --data chat.jsonl", "label");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use singlet::nn::{Embedding, LayerNorm, Linear};
 use singlet::{AttentionOptions, Device, Tensor, Variable};
 
-use super::config::Config;
+use super::config::{Config, Dropouts};
 use crate::architecture::block;
 use crate::batch::{key_mask, padded};
 use crate::error::Result;
@@ -38,7 +38,6 @@ struct Output {
 impl Encoder {
     pub fn load(config: Config, weights: &mut Weights, device: &Device) -> Result<Self> {
         let mut loader = Loader { config: &config, weights };
-        let width = config.hidden_size;
         let words = loader.embedding("word", config.vocab_size, Some(config.padding_token()))?;
         let positions = loader.embedding("position", config.max_position_embeddings, config.padding_position())?;
         let token_types = loader.embedding("token_type", config.type_vocab_size, None)?;
@@ -49,22 +48,19 @@ impl Encoder {
             let cause = format!("there are more layers than the {} in the config", config.num_hidden_layers);
             return Err(loader.weights.error(cause));
         }
-        // Nothing here uses the pooler. It is kept so that the saved encoder is whole.
-        if loader.has("pooler.dense.weight") {
-            loader.linear("pooler.dense", width, width)?;
-        }
         Ok(Self { config, recomputes: false, device: device.clone(), words, positions, token_types, norm, layers })
     }
 
     /// The last hidden states of `rows` of tokens, as `[rows, longest, width]`.
-    pub fn forward(&self, rows: &[&[i32]], token_types: &[&[i32]], dropout: f64) -> Result<Tensor> {
+    pub fn forward(&self, rows: &[&[i32]], token_types: &[&[i32]], dropouts: Dropouts) -> Result<Tensor> {
         let Self { config, device, .. } = self;
         let positions: Vec<Vec<i32>> = rows.iter().map(|row| self.positions_of(row)).collect();
         let words = self.words.forward(&padded(rows, config.padding_token() as i32, device)?)?;
         let token_types = self.token_types.forward(&padded(token_types, 0, device)?)?;
         let positions = self.positions.forward(&padded(&positions, 0, device)?)?;
 
-        let view = AttentionOptions::new().mask(&key_mask(rows, device)?).dropout(dropout);
+        let view = AttentionOptions::new().mask(&key_mask(rows, device)?).dropout(dropouts.attention);
+        let dropout = dropouts.hidden;
         let x = self.norm.forward(&words.add(token_types)?.add(positions)?)?.dropout(dropout)?;
         Ok(self
             .layers
@@ -121,7 +117,7 @@ impl Loader<'_, '_> {
 
     fn variable(&mut self, name: String, shape: &[usize]) -> Result<Variable> {
         let names = self.names(&name);
-        self.weights.variable_or_alias(&name, &names.each_ref().map(String::as_str), shape)
+        self.weights.variable_or_alias(&name, &names, shape)
     }
 
     fn embedding(&mut self, kind: &str, rows: usize, padding: Option<usize>) -> Result<Embedding> {
@@ -131,7 +127,7 @@ impl Loader<'_, '_> {
 
     fn linear(&mut self, name: &str, inputs: usize, outputs: usize) -> Result<Linear> {
         let names = self.names(name);
-        self.weights.linear(name, &names.each_ref().map(String::as_str), [outputs, inputs], true)
+        self.weights.linear(name, &names, [outputs, inputs], true)
     }
 
     fn norm(&mut self, owner: &str) -> Result<LayerNorm> {

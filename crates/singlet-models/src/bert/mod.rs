@@ -1,36 +1,48 @@
-//! BERT, RoBERTa and XLM-R as classifiers of texts or of pairs of texts.
+//! BERT, RoBERTa and XLM-R, with a head for labels or numbers, on texts or on pairs of texts.
 
+mod choice;
 mod config;
 mod encoder;
+mod head;
+
+use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
-use singlet::nn::{Linear, Module, Visitor};
-use singlet::{DType, Device, Tensor, Variable};
+use singlet::nn::{Module, Visitor};
+use singlet::{Device, Tensor};
 
-use self::config::Config;
+pub(crate) use self::choice::task_of;
+use self::config::{Config, Family};
 use self::encoder::Encoder;
-use crate::architecture::{Architecture, Companion, Encoded, HEAD, Prediction, Task, Tokens};
-use crate::classes::{Classes, classification_loss};
+use self::head::{Layer, POOLER};
+use crate::architecture::{AdapterLayout, Architecture, HEAD};
 use crate::data::Example;
+use crate::encoded::{Encoded, Target};
 use crate::error::Result;
-use crate::files::{CONFIG, Parts, Source, Staging, Weights};
+use crate::files::{Parts, Pretrained, Staging, Weights};
 use crate::generate::Search;
+use crate::outputs::Outputs;
+use crate::preprocessing::Preprocessing;
+use crate::purpose::Purpose;
+use crate::recipe::Recipe;
+use crate::task::{Companion, Prediction, Task};
 use crate::tokenizer::Tokenizer;
-use crate::train::Recipe;
 
 pub(crate) const MODEL_TYPES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
 
-/// Not `classifier`, which `transformers` would take for its own head and put behind the pooler.
-const HEAD_WEIGHTS: [&str; 2] = ["head.weight", "head.bias"];
 /// The key in `config.json` that says whether the head was trained on pairs.
 const PAIRS: &str = "singlet_pairs";
+/// The key for a regression's [`Outputs::scale`], which the saved weights have been multiplied by.
+const SCALE: &str = "singlet_scale";
+/// The key that is false if the encoder came with no pooler, and the one in the file is only part of the head.
+const HAS_POOLER: &str = "singlet_has_pooler";
 
-/// An encoder, with one linear layer on its first token.
 pub(crate) struct Bert {
     encoder: Encoder,
-    head: Linear,
-    labels: Classes,
-    needs_pairs: bool,
+    head: head::Network,
+    outputs: Outputs,
+    companion: Companion,
+    has_pooler: bool,
     tokenizer: Tokenizer,
     parts: Parts,
     /// The whole of `config.json`, with the keys that only other libraries read.
@@ -38,63 +50,75 @@ pub(crate) struct Bert {
 }
 
 impl Bert {
-    /// Loads a classifier. Given `training` examples, it makes a head for them if the checkpoint has none that suits.
-    pub fn load(source: &Source, training: Option<&[Example]>, device: &Device) -> Result<Self> {
-        let (sizes, config) = (Config::load(source)?, source.json::<Value>(CONFIG)?);
-        let mut weights = Weights::open(source, device)?;
-        let saved = weights.contains(HEAD_WEIGHTS[0]).then(|| saved_labels(&config, source)).transpose()?;
-        let (labels, keeps_head) = choose_labels(saved, training, source)?;
-        if ["classifier.weight", "classifier.out_proj.weight"].iter().any(|name| weights.contains(name)) {
-            tracing::warn!("only the checkpoint's encoder is used: its own classifier gives way to a new head");
-        }
-        let tokenizer = Tokenizer::load(source, sizes.vocab_size)?;
-        let encoder = Encoder::load(sizes, &mut weights, device)?;
-
-        let classes = labels.names().len();
-        let part = |name: &str, shape: &[usize]| -> Result<Variable> {
-            let zeros = || Ok(Tensor::zeros(shape, DType::F32, device)?.contiguous());
-            Ok(Variable::new(if keeps_head { weights.tensor(name, shape) } else { zeros() }?))
+    /// Loads an encoder with its head. Given a `purpose`, it makes a head for that if the checkpoint has none that suits.
+    pub fn load(files: &Pretrained, purpose: Option<&Purpose>, device: &Device) -> Result<Self> {
+        let config = Config::load(files, purpose.is_some_and(|purpose| purpose.is_first_release))?;
+        let mut weights = Weights::open(files, device)?;
+        let pooler = Layer::read(&weights, &config, POOLER)?.filter(|_| files.config[HAS_POOLER] != false);
+        let stored = choice::read(files, &config, &weights, purpose)?;
+        let (layers, outputs) = match purpose {
+            Some(purpose) => choice::fit(stored, purpose, pooler.clone(), &config, device)?,
+            None => stored.ok_or_else(|| {
+                files.source.error(
+                    "it is an encoder with no head for whole texts, so it has no labels\n\
+                     help: make a classifier of it with `singlet train`, or with `Model::load_for`",
+                )
+            })?,
         };
-        let [weight, bias] =
-            [part(HEAD_WEIGHTS[0], &[classes, encoder.config.hidden_size])?, part(HEAD_WEIGHTS[1], &[classes])?];
-        let mut parts = weights.into_parts();
-        let head = parts.add_linear(HEAD, Linear::from_weights(weight, Some(bias)));
+        let (tokenizer, family) = (Tokenizer::load(files, config.vocab_size)?, config.model_type);
+        let encoder = Encoder::load(config, &mut weights, device)?;
 
-        let has_pairs = |examples: &[Example]| examples.iter().any(|example| example.pair.is_some());
-        let needs_pairs = training.map_or(config[PAIRS] == true, has_pairs);
-        Ok(Self { encoder, head, labels, needs_pairs, tokenizer, parts, config })
+        weights.discard(HEAD);
+        let (mut parts, has_pooler) = (weights.into_parts()?, pooler.is_some());
+        // Unless it is the head's dense layer, nothing uses the pooler. It is a parameter as it is in `transformers`.
+        if let Some(pooler) = pooler.filter(|_| family != Family::Bert || layers.dense.is_none()) {
+            pooler.add_to(&mut parts, POOLER);
+        }
+        let head = layers.add_to(&mut parts, family);
+
+        let has_pairs = |purpose: &Purpose| purpose.examples.iter().any(|example| example.pair.is_some());
+        let companion = match purpose.map(has_pairs).or(files.config[PAIRS].as_bool()) {
+            Some(true) => Companion::Pair,
+            Some(false) => Companion::Nothing,
+            None => Companion::OptionalPair,
+        };
+        Ok(Self { encoder, head, outputs, companion, has_pooler, tokenizer, parts, config: files.config.clone() })
     }
 
     fn logits(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
         let (rows, types): (Vec<_>, Vec<_>) = batch.iter().map(|row| (&row.source.ids[..], &row.tags[..])).unzip();
+        let dropout = self.encoder.config.dropouts(dropout);
         let first = self.encoder.forward(&rows, &types, dropout)?.narrow(1, 0, 1)?.squeeze(1)?;
-        Ok(self.head.forward(&first.dropout(dropout)?)?)
+        Ok(self.head.forward(&first, dropout.head)?)
     }
-}
 
-fn saved_labels(config: &Value, source: &Source) -> Result<Classes> {
-    let count = config["id2label"].as_object().map_or(0, Map::len);
-    let names = (0..count).map(|class| config["id2label"][class.to_string()].as_str().map(String::from));
-    let labels =
-        names.collect::<Option<Vec<_>>>().ok_or("the classes must be numbered from 0").and_then(Classes::try_from);
-    labels.map_err(|cause| source.error(format!("in `id2label` of {CONFIG}, {cause}")))
-}
-
-/// The model's labels, and whether they are those of the `saved` head.
-fn choose_labels(saved: Option<Classes>, training: Option<&[Example]>, source: &Source) -> Result<(Classes, bool)> {
-    let mut targets = training.into_iter().flatten().filter_map(|example| example.target.as_deref());
-    match (saved, training) {
-        (Some(saved), _) if targets.all(|target| !saved.encode(target).ids.is_empty()) => Ok((saved, true)),
-        (saved, Some(training)) => {
-            if saved.is_some() {
-                tracing::warn!("the data has labels that the model does not know, so it gets a new head");
-            }
-            Ok((Classes::learn(training)?, false))
+    /// The keys of `config.json` that describe the head.
+    fn head_config(&self) -> Map<String, Value> {
+        let labels = || self.outputs.names().iter().zip(0..);
+        let mut keys = Map::new();
+        let mut set = |key: &str, value: Value| keys.insert(key.into(), value);
+        set("architectures", json!([self.encoder.config.model_type.class()]));
+        set("problem_type", self.outputs.problem_type());
+        set("id2label", labels().map(|(name, class)| (class.to_string(), json!(name))).collect());
+        set("label2id", labels().map(|(name, class)| (name.clone(), json!(class))).collect());
+        set(SCALE, json!(self.outputs.scale));
+        set(HAS_POOLER, json!(self.has_pooler || !self.head.is_linear()));
+        if self.companion != Companion::OptionalPair {
+            set(PAIRS, json!(self.companion == Companion::Pair));
         }
-        (_, None) => Err(source.error(
-            "it is an encoder with no head that Singlet trained, so it has no labels\n\
-             help: make a classifier of it with `singlet train`, or with `Model::load_for`",
-        )),
+        if self.config.get("num_labels").is_some() {
+            set("num_labels", json!(self.outputs.len()));
+        }
+        keys
+    }
+
+    /// The name that `AutoModelForSequenceClassification` has for a weight.
+    fn full_name(&self, name: String) -> String {
+        if name.starts_with("classifier.") {
+            name
+        } else {
+            format!("{}.{name}", self.encoder.config.model_type.prefix())
+        }
     }
 }
 
@@ -106,15 +130,29 @@ impl Module for Bert {
 
 impl Architecture for Bert {
     fn task(&self) -> Task {
-        Task::Classify
+        self.outputs.task()
     }
 
-    fn recipe(&self) -> Recipe {
-        Recipe::new(3, 8, self.encoder.config.hidden_dropout_prob)
+    fn recipe(&self, has_adapters: bool) -> Recipe {
+        let rate = match self.encoder.config.hidden_size {
+            _ if has_adapters => 5e-4,
+            ..=384 => 1e-4,
+            385..=768 => 3e-5,
+            _ => 1e-5,
+        };
+        Recipe::new(3, 8, rate, self.encoder.config.own_dropout())
     }
 
     fn companion(&self) -> Companion {
-        if self.needs_pairs { Companion::Pair } else { Companion::Nothing }
+        self.companion
+    }
+
+    fn outputs(&self) -> Option<&Outputs> {
+        Some(&self.outputs)
+    }
+
+    fn tokenizer(&self) -> Option<&Tokenizer> {
+        Some(&self.tokenizer)
     }
 
     fn longest_input(&self) -> usize {
@@ -135,29 +173,51 @@ impl Architecture for Bert {
         Ok(Encoded { tags, ..source.into() })
     }
 
-    fn encode_target(&self, target: &str, _: usize) -> Result<Tokens> {
-        Ok(self.labels.encode(target))
+    fn encode_target(&self, target: &str, _: usize) -> Result<Target> {
+        self.outputs.encode(target)
     }
 
     fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        classification_loss(&self.logits(batch, dropout)?, batch)
+        self.outputs.loss(&self.logits(batch, dropout)?, batch)
     }
 
     fn predict(&self, batch: &[&Encoded], _: Search) -> Result<Vec<Prediction>> {
-        self.labels.predict(&self.logits(batch, 0.0)?)
+        self.outputs.predict(&self.logits(batch, 0.0)?)
     }
 
-    fn describe(&self, folder: &mut Staging, _: usize) -> Result<()> {
-        let labels = || self.labels.names().iter().zip(0..);
-        let mut config = self.config.clone();
-        config["architectures"] = json!([self.encoder.config.model_type.class()]);
-        config["id2label"] = labels().map(|(name, class)| (class.to_string(), json!(name))).collect();
-        config["label2id"] = labels().map(|(name, class)| (name.clone(), json!(class))).collect();
-        config[PAIRS] = self.needs_pairs.into();
-        if let Some(count) = config.get_mut("num_labels") {
-            *count = self.labels.names().len().into();
+    fn is_in_head(&self, name: &str) -> bool {
+        let layers = if self.head.is_linear() { [HEAD; 2] } else { self.encoder.config.model_type.head_names() };
+        layers.iter().any(|layer| name.rsplit_once('.').is_some_and(|(owner, _)| owner == *layer))
+    }
+
+    fn export(&self, mut weights: BTreeMap<String, Tensor>) -> Result<BTreeMap<String, Tensor>> {
+        weights.extend(self.head.export(self.outputs.scale)?);
+        // Beside a linear head, the encoder keeps the names of `AutoModel` that the first release gave it.
+        if self.head.is_linear() {
+            return Ok(weights);
         }
-        folder.write_config(config)?;
-        self.tokenizer.save(folder)
+        Ok(weights.into_iter().map(|(name, weight)| (self.full_name(name), weight)).collect())
+    }
+
+    fn adapter_layout(&self) -> Result<AdapterLayout> {
+        let family = self.encoder.config.model_type;
+        let standard = self.head.export(self.outputs.scale)?.into_iter().filter(|(name, _)| !name.starts_with(HEAD));
+        Ok(AdapterLayout {
+            task_type: Some("SEQ_CLS"),
+            prefix: format!("{}.", family.prefix()),
+            head_modules: if family == Family::Bert { &["pooler", "classifier"] } else { &["classifier"] },
+            head: standard.map(|(name, weight)| (self.full_name(name), weight)).collect(),
+            config: self.head_config(),
+        })
+    }
+
+    fn write_config(&self, folder: &mut Staging) -> Result<()> {
+        let mut config = self.config.clone();
+        self.head_config().into_iter().for_each(|(key, value)| config[key] = value);
+        folder.write_config(config)
+    }
+
+    fn write_text_files(&self, folder: &mut Staging, preprocessing: &Preprocessing) -> Result<()> {
+        self.tokenizer.save(folder, Some(preprocessing.max_length))
     }
 }

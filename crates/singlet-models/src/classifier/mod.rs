@@ -4,21 +4,24 @@ mod network;
 mod vocabulary;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use singlet::nn::{Module, Visitor};
 use singlet::{Device, Tensor};
 
 use self::network::Network;
 use self::vocabulary::{UNKNOWN, Vocabulary};
-use crate::architecture::{Architecture, Encoded, Prediction, Task, Tokens};
-use crate::classes::{Classes, classification_loss};
+use crate::architecture::{AdapterLayout, Architecture, HEAD};
 use crate::data::Example;
+use crate::encoded::{Encoded, Target, Tokens};
 use crate::error::{Result, require};
-use crate::files::{CONFIG, Source, Staging, Weights};
+use crate::files::{CONFIG, Pretrained, Staging, Weights};
 use crate::generate::Search;
-use crate::train::Recipe;
+use crate::outputs::Outputs;
+use crate::purpose::Purpose;
+use crate::recipe::Recipe;
+use crate::task::{Prediction, Task};
 
 pub(crate) const MODEL_TYPE: &str = "singlet-classifier";
-const VOCABULARY: &str = "words.json";
 
 /// The sizes of [`Model::classifier`](crate::Model::classifier).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,38 +54,78 @@ impl ClassifierSize {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Config {
-    model_type: String,
-    #[serde(flatten)]
-    size: ClassifierSize,
-    labels: Classes,
+/// The keys of `config.json` that describe the head. An adapter has its own.
+#[derive(Deserialize)]
+struct HeadConfig {
+    labels: Vec<String>,
+    #[serde(default)]
+    problem_type: Value,
+    scale: Option<f64>,
 }
 
 pub(crate) struct Classifier {
-    config: Config,
+    size: ClassifierSize,
+    outputs: Outputs,
     vocabulary: Vocabulary,
     network: Network,
 }
 
+/// The task of a saved one.
+pub(crate) fn task_of(files: &Pretrained) -> Task {
+    Outputs::task_of(&files.config["problem_type"], 2)
+}
+
 impl Classifier {
-    pub fn new(examples: &[Example], size: ClassifierSize, device: &Device) -> Result<Self> {
+    pub fn new(purpose: &Purpose, size: ClassifierSize, device: &Device) -> Result<Self> {
         size.check()?;
-        let labels = Classes::learn(examples)?;
-        let vocabulary = Vocabulary::learn(examples.iter().map(|example| example.text.as_str()));
-        let network = Network::new(size, vocabulary.len(), labels.names().len(), device)?;
-        Ok(Self { config: Config { model_type: MODEL_TYPE.into(), size, labels }, vocabulary, network })
+        let outputs = purpose.learn(purpose.task(None))?;
+        let vocabulary = Vocabulary::learn(purpose.examples.iter().map(|example| example.text.as_str()))?;
+        let network = Network::new(size, vocabulary.len(), outputs.len(), device)?;
+        network.shift_outputs(outputs.initial_bias(purpose.examples))?;
+        Ok(Self { size, outputs, vocabulary, network })
     }
 
-    pub fn load(source: &Source, device: &Device) -> Result<Self> {
-        let config: Config = source.json(CONFIG)?;
-        config.size.check().map_err(|error| source.error(format!("in {CONFIG}, {error}")))?;
-        let vocabulary: Vocabulary = source.json(VOCABULARY)?;
-        let (weights, classes) = (Weights::open(source, device)?, config.labels.names().len());
-        Network::check_sizes(&weights, config.size, vocabulary.len(), classes)?;
-        let network = Network::new(config.size, vocabulary.len(), classes, device)?;
+    /// Loads a saved one. Given a `purpose`, its head gains the labels that it lacks, or is replaced for another task.
+    pub fn load(files: &Pretrained, purpose: Option<&Purpose>, device: &Device) -> Result<Self> {
+        let size: ClassifierSize =
+            files.parse_config(|size: &mut ClassifierSize| size.check().err().map(|error| error.to_string()))?;
+        let refuse = |cause: &dyn ToString| files.source.error(format!("in {CONFIG}, {}", cause.to_string()));
+        let head = HeadConfig::deserialize(&files.config).map_err(|error| refuse(&error))?;
+        let mut outputs =
+            Outputs::new(Outputs::task_of(&head.problem_type, 2), head.labels).map_err(|cause| refuse(&cause))?;
+        outputs.scale = head.scale.unwrap_or(1.0);
+
+        let (vocabulary, weights) = (Vocabulary::read(&files.source)?, Weights::open(files, device)?);
+        Network::check_sizes(&weights, size, vocabulary.len(), outputs.len())?;
+        let mut network = Network::new(size, vocabulary.len(), outputs.len(), device)?;
         weights.fill(&network)?;
-        Ok(Self { config, vocabulary, network })
+
+        if let Some(purpose) = purpose.filter(|purpose| !purpose.is_first_release) {
+            let task = purpose.task(Some(&outputs));
+            if let Some(extended) = purpose.extend(&outputs, task) {
+                network.resize_head(outputs.len(), extended.len())?;
+                outputs = extended;
+            } else {
+                tracing::warn!(
+                    "the model's {} head does not suit this run, and gives way to a new one",
+                    outputs.task()
+                );
+                outputs = purpose.learn(task)?;
+                network.resize_head(0, outputs.len())?;
+                network.shift_outputs(outputs.initial_bias(purpose.examples))?;
+            }
+        }
+        Ok(Self { size, outputs, vocabulary, network })
+    }
+
+    fn head_config(&self) -> Map<String, Value> {
+        let outputs = &self.outputs;
+        let keys = [
+            ("labels", json!(outputs.names())),
+            ("problem_type", outputs.problem_type()),
+            ("scale", json!(outputs.scale)),
+        ];
+        keys.into_iter().map(|(key, value)| (key.into(), value)).collect()
     }
 
     fn logits(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
@@ -98,11 +141,15 @@ impl Module for Classifier {
 
 impl Architecture for Classifier {
     fn task(&self) -> Task {
-        Task::Classify
+        self.outputs.task()
     }
 
-    fn recipe(&self) -> Recipe {
-        Recipe::new(3, 16, 0.1)
+    fn recipe(&self, _: bool) -> Recipe {
+        Recipe::new(3, 16, 1e-3, 0.1)
+    }
+
+    fn outputs(&self) -> Option<&Outputs> {
+        Some(&self.outputs)
     }
 
     fn set_recompute(&mut self, recomputes: bool) -> Result<()> {
@@ -111,26 +158,38 @@ impl Architecture for Classifier {
     }
 
     fn encode_input(&self, example: &Example, limit: usize) -> Result<Encoded> {
-        let mut ids: Vec<i32> = self.vocabulary.encode(&example.text).collect();
+        let mut ids: Vec<i32> = self.vocabulary.encode(&example.text).take(limit.saturating_add(1)).collect();
         let truncated = ids.len() > limit;
         ids.resize(ids.len().clamp(1, limit), UNKNOWN);
         Ok(Tokens { ids, truncated }.into())
     }
 
-    fn encode_target(&self, target: &str, _: usize) -> Result<Tokens> {
-        Ok(self.config.labels.encode(target))
+    fn encode_target(&self, target: &str, _: usize) -> Result<Target> {
+        self.outputs.encode(target)
     }
 
     fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        classification_loss(&self.logits(batch, dropout)?, batch)
+        self.outputs.loss(&self.logits(batch, dropout)?, batch)
     }
 
     fn predict(&self, batch: &[&Encoded], _: Search) -> Result<Vec<Prediction>> {
-        self.config.labels.predict(&self.logits(batch, 0.0)?)
+        self.outputs.predict(&self.logits(batch, 0.0)?)
     }
 
-    fn describe(&self, folder: &mut Staging, _: usize) -> Result<()> {
-        folder.write_json(CONFIG, &self.config)?;
-        folder.write_json(VOCABULARY, &self.vocabulary)
+    fn is_in_head(&self, name: &str) -> bool {
+        name.split('.').next() == Some(HEAD)
+    }
+
+    fn adapter_layout(&self) -> Result<AdapterLayout> {
+        let head = self.state().into_iter().filter(|(name, _)| self.is_in_head(name)).collect();
+        Ok(AdapterLayout { head_modules: &[HEAD], head, config: self.head_config(), ..AdapterLayout::default() })
+    }
+
+    fn write_config(&self, folder: &mut Staging) -> Result<()> {
+        let mut config = json!(self.size);
+        config["model_type"] = MODEL_TYPE.into();
+        self.head_config().into_iter().for_each(|(key, value)| config[key] = value);
+        folder.write_json(CONFIG, &config)?;
+        self.vocabulary.save(folder)
     }
 }

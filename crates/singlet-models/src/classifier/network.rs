@@ -63,6 +63,26 @@ impl Network {
         Ok(())
     }
 
+    /// Gives the head `count` outputs: the first `kept` that it has, and then ones that start at zero.
+    pub fn resize_head(&mut self, kept: usize, count: usize) -> Result<()> {
+        let resize = |variable: &Variable| -> Result<Variable> {
+            let old = variable.value().detach();
+            let shape = [&[count], &old.shape()[1..]].concat();
+            let zeros = Tensor::zeros(&shape, old.dtype(), old.device())?.contiguous();
+            Ok(Variable::new(zeros.slice_update(0, 0, &old.narrow(0, 0, kept)?)?))
+        };
+        self.head = Linear::from_weights(resize(&self.head.weight)?, self.head.bias.as_ref().map(resize).transpose()?);
+        Ok(())
+    }
+
+    /// Adds `shift` to every output.
+    pub fn shift_outputs(&self, shift: f64) -> Result<()> {
+        if let Some(bias) = self.head.bias.as_ref().filter(|_| shift != 0.0) {
+            bias.assign(&bias.value().detach().add(shift)?)?;
+        }
+        Ok(())
+    }
+
     /// The logits of each text: `[texts, classes]`.
     pub fn forward(&self, texts: &[impl AsRef<[i32]>], dropout: f64) -> Result<Tensor> {
         let embedding = self.embedding.value();

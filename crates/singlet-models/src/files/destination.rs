@@ -1,6 +1,6 @@
 //! Saving a model so that a failure leaves the folder as it was.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde::Serialize;
 use serde_json::Value;
 use singlet::Tensor;
-use singlet::nn::Lora;
 
-use super::{ADAPTER, ADAPTER_FILES, CHECKPOINT, CONFIG, WEIGHTS, WEIGHTS_INDEX};
-use crate::error::{Error, Result};
+use super::names::{foreign_files, saved_files};
+use super::source::{CONFIGS, MAX_JSON_BYTES};
+use super::{ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_WEIGHTS, CHECKPOINT, CONFIG, SETTINGS, WEIGHTS, WEIGHTS_INDEX};
+use crate::error::{Error, Result, require};
 
 /// Starts the name of a folder of files that are still being written.
 const SCRATCH: &str = ".saving-";
@@ -22,15 +23,16 @@ const SCRATCH: &str = ".saving-";
 pub struct Destination {
     folder: PathBuf,
     resumes: bool,
+    overwrites: bool,
+    is_adapter_only: bool,
 }
 
 impl Destination {
     /// Creates `folder` if need be, and checks that it is writable and holds no model and no checkpoint.
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let mut files = [WEIGHTS, WEIGHTS_INDEX, CONFIG, CHECKPOINT].into_iter().chain(ADAPTER_FILES);
-        let Some(file) = files.find(|file| folder.join(file).exists()) else {
-            return Self::overwriting(folder);
+        let Some(file) = model_in(folder).or(folder.join(CHECKPOINT).exists().then(|| CHECKPOINT.into())) else {
+            return Self::open(folder, false);
         };
         let what = if file == CHECKPOINT { "checkpoint" } else { "model" };
         let resume = if folder.join(CHECKPOINT).exists() { "pass --resume to go on with its run, " } else { "" };
@@ -40,9 +42,14 @@ impl Destination {
         )))
     }
 
-    /// Like [`new`](Self::new), but saving replaces a model or a checkpoint that is there. Other files are left alone.
+    /// Like [`new`](Self::new), but saving replaces a checkpoint that is there, and every file of a model. Other files
+    /// are left alone.
     pub fn overwriting(folder: impl AsRef<Path>) -> Result<Self> {
-        let destination = Self { folder: folder.as_ref().to_owned(), resumes: false };
+        Self::open(folder.as_ref(), true)
+    }
+
+    fn open(folder: &Path, overwrites: bool) -> Result<Self> {
+        let destination = Self { folder: folder.to_owned(), resumes: false, overwrites, is_adapter_only: false };
         destination.stage().map_err(|error| Error::Request(error.to_string()))?;
         Ok(destination)
     }
@@ -51,7 +58,28 @@ impl Destination {
     /// there only if `overwrite` is true.
     pub fn resuming(folder: impl AsRef<Path>, overwrite: bool) -> Result<Self> {
         let is_free = overwrite || folder.as_ref().join(CHECKPOINT).exists();
-        Ok(Self { resumes: true, ..if is_free { Self::overwriting(folder) } else { Self::new(folder) }? })
+        Ok(Self { resumes: true, ..if is_free { Self::open(folder.as_ref(), overwrite) } else { Self::new(folder) }? })
+    }
+
+    /// The same, to hold a model's [adapter](crate::Model::add_lora) alone, in place of the merged model.
+    pub fn adapter_only(self) -> Self {
+        Self { is_adapter_only: true, ..self }
+    }
+
+    /// The files that a run may write or remove in the folder.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let files = saved_files().chain(self.foreign_files()).chain([CHECKPOINT.into()]);
+        files.map(|file| self.folder.join(file)).collect()
+    }
+
+    /// Those of a model that another library saved here. Beside Singlet's own model, they go only on request.
+    fn foreign_files(&self) -> BTreeSet<String> {
+        let is_replaced = self.overwrites || !self.folder.join(SETTINGS).exists();
+        if is_replaced && model_in(&self.folder).is_some() { foreign_files(&self.folder) } else { BTreeSet::new() }
+    }
+
+    pub(crate) fn is_adapter_only(&self) -> bool {
+        self.is_adapter_only
     }
 
     /// The folder.
@@ -92,26 +120,46 @@ impl Destination {
         let name = format!("{SCRATCH}{}-{}", std::process::id(), SAVES.fetch_add(1, Ordering::Relaxed));
         let scratch = self.folder.join(name);
         fs::create_dir_all(&scratch).map_err(|error| Error::save(&self.folder, error))?;
-        Ok(Staging { folder: &self.folder, scratch, files: Vec::new() })
+        Ok(Staging { destination: self, scratch, prefix: String::new(), files: Vec::new() })
     }
+}
+
+/// A file which shows that `folder` holds a model.
+fn model_in(folder: &Path) -> Option<String> {
+    let adapter = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
+    let files = [WEIGHTS, WEIGHTS_INDEX, CONFIG].into_iter().chain(adapter).map(String::from);
+    files.chain(adapter.map(|file| format!("{ADAPTER_FOLDER}/{file}"))).find(|file| folder.join(file).exists())
 }
 
 /// Files written beside their places, to be moved in together. Dropping it discards them.
 pub(crate) struct Staging<'a> {
-    folder: &'a Path,
+    destination: &'a Destination,
     scratch: PathBuf,
-    files: Vec<&'static str>,
+    /// The subfolder that is being written, with its slash.
+    prefix: String,
+    files: Vec<String>,
 }
 
 impl Staging<'_> {
-    pub fn write(&mut self, file: &'static str, contents: &[u8]) -> Result<()> {
-        self.files.push(file);
-        fs::write(self.scratch.join(file), contents).map_err(|error| self.error(file, error))
+    /// From now on, files go in the subfolder `name`.
+    pub fn enter(&mut self, name: &str) -> Result<()> {
+        self.prefix = format!("{name}/");
+        fs::create_dir(self.scratch.join(name)).map_err(|error| self.error(name, error))
     }
 
-    pub fn write_json(&mut self, file: &'static str, value: &impl Serialize) -> Result<()> {
-        let text = serde_json::to_string_pretty(value).map_err(|error| self.error(file, error))?;
-        self.write(file, (text + "\n").as_bytes())
+    pub fn write(&mut self, file: &str, contents: &[u8]) -> Result<()> {
+        let file = self.add(file);
+        fs::write(self.scratch.join(&file), contents).map_err(|error| self.error(&file, error))
+    }
+
+    pub fn write_json(&mut self, file: &str, value: &impl Serialize) -> Result<()> {
+        let text = serde_json::to_string_pretty(value).map_err(|error| self.error(file, error))? + "\n";
+        let (size, limit) = (text.len() >> 20, MAX_JSON_BYTES >> 20);
+        require(
+            text.len() as u64 <= MAX_JSON_BYTES,
+            format!("{file} would take {size} MiB, and only {limit} can be loaded\nhelp: use fewer or shorter labels"),
+        )?;
+        self.write(file, text.as_bytes())
     }
 
     /// Writes a config that came with a checkpoint, whose dtype no longer holds: `transformers` would load in it.
@@ -125,39 +173,48 @@ impl Staging<'_> {
     }
 
     pub fn write_weights(&mut self, weights: BTreeMap<String, Tensor>) -> Result<()> {
-        self.files.push(WEIGHTS);
-        singlet::safetensors::save(self.scratch.join(WEIGHTS), weights).map_err(|error| self.blame(WEIGHTS, error))
+        self.write_tensors(WEIGHTS, weights)
     }
 
-    pub fn write_adapter(&mut self, lora: &Lora, base_model: &str) -> Result<()> {
-        self.files.extend(ADAPTER_FILES);
-        lora.save(self.scratch.join(ADAPTER), base_model).map_err(|error| self.blame(ADAPTER, error))
+    pub fn write_tensors(&mut self, file: &str, tensors: BTreeMap<String, Tensor>) -> Result<()> {
+        let file = self.add(file);
+        singlet::safetensors::save(self.scratch.join(&file), tensors).map_err(|error| self.blame(&file, error))
     }
 
-    /// Moves the files into place. Each move is atomic, so new weights for the same model appear all at once.
+    fn add(&mut self, file: &str) -> String {
+        let file = format!("{}{file}", self.prefix);
+        self.files.push(file.clone());
+        file
+    }
+
+    /// Moves the files into place, and removes what is left of an earlier model. Each move is atomic, so new weights
+    /// for the same model appear all at once.
     pub fn commit(mut self) -> Result<()> {
+        let folder = self.destination.path();
         for file in &self.files {
             let flushed = File::options().write(true).open(self.scratch.join(file)).and_then(|file| file.sync_all());
             flushed.map_err(|error| self.error(file, error))?;
         }
+        let mut stale: Vec<String> = saved_files().chain(self.destination.foreign_files()).collect();
+        stale.retain(|file| !self.files.contains(file) && folder.join(file).is_file());
         // Another model takes several moves. Its config goes first and the new one comes last, so that a mixture of
         // the two can never load.
-        let differs = |file: &&str| fs::read(self.scratch.join(file)).ok() != fs::read(self.folder.join(file)).ok();
-        if self.folder.join(CONFIG).exists()
-            && self.files.iter().filter(|file| !file.ends_with(".safetensors")).any(differs)
-        {
-            fs::remove_file(self.folder.join(CONFIG)).map_err(|error| self.error(CONFIG, error))?;
+        let differs = |file: &String| fs::read(self.scratch.join(file)).ok() != fs::read(folder.join(file)).ok();
+        if !stale.is_empty() || self.files.iter().filter(|file| !file.ends_with(".safetensors")).any(differs) {
+            let earlier =
+                model_in(folder).into_iter().flat_map(|_| CONFIGS.map(String::from).into_iter().chain(stale.clone()));
+            for file in earlier.filter(|file| folder.join(file).exists()) {
+                fs::remove_file(folder.join(&file)).map_err(|error| self.error(&file, error))?;
+                if let Some((subfolder, _)) = file.split_once('/') {
+                    // This fails, as it should, while anything else is in there.
+                    _ = fs::remove_dir(folder.join(subfolder));
+                }
+            }
         }
-        // An adapter that is there belongs to the weights that are being replaced.
-        let adapter = self.folder.join(ADAPTER);
-        if self.files.contains(&ADAPTER_FILES[0]) {
-            fs::create_dir_all(adapter).map_err(|error| self.error(ADAPTER, error))?;
-        } else if ADAPTER_FILES.map(|file| fs::remove_file(self.folder.join(file)).is_ok()).contains(&true) {
-            _ = fs::remove_dir(adapter);
-        }
-        self.files.sort_by_key(|file| *file == CONFIG);
+        fs::create_dir_all(folder.join(&self.prefix)).map_err(|error| self.error(&self.prefix, error))?;
+        self.files.sort_by_key(|file| CONFIGS.iter().any(|config| file.rsplit('/').next() == Some(config)));
         for file in &self.files {
-            fs::rename(self.scratch.join(file), self.folder.join(file)).map_err(|error| self.error(file, error))?;
+            fs::rename(self.scratch.join(file), folder.join(file)).map_err(|error| self.error(file, error))?;
         }
         Ok(())
     }
@@ -170,7 +227,7 @@ impl Staging<'_> {
     }
 
     fn error(&self, file: &str, cause: impl ToString) -> Error {
-        Error::save(&self.folder.join(file), cause)
+        Error::save(&self.destination.path().join(file), cause)
     }
 }
 

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 use super::hub::Hub;
-use super::{BYTE_ORDER_MARK, CONFIG};
+use super::{ADAPTER_CONFIG, BYTE_ORDER_MARK, CONFIG};
 use crate::error::{Error, Result, quoted};
 
 /// The limit on a config, a vocabulary or a shard index.
-const MAX_JSON_BYTES: u64 = 32 << 20;
+pub(super) const MAX_JSON_BYTES: u64 = 32 << 20;
 
 /// A model has the first of these, and an adapter that is saved alone has the second.
-pub(super) const CONFIGS: [&str; 2] = [CONFIG, "adapter_config.json"];
+pub(super) const CONFIGS: [&str; 2] = [CONFIG, ADAPTER_CONFIG];
 
 pub(crate) struct Source {
     name: PathBuf,

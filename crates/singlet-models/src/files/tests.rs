@@ -153,6 +153,20 @@ fn half_precision_checkpoints_load() {
 }
 
 #[test]
+fn a_long_text_takes_memory_in_step_with_its_size() {
+    for folder in [Folder::t5(DType::F32), Folder::classifier()] {
+        let model = Model::load(folder.0.path(), &folder.1).unwrap();
+        let decoding = Decoding { max_new_tokens: model.task().generates().then_some(2), ..Decoding::default() };
+        let predict = |words: usize| {
+            let example = Example::unlabelled("a b ".repeat(words / 2));
+            measure(|| model.predict(&[example], &decoding).unwrap())
+        };
+        let ((short, _), (long, usage)) = (predict(600), predict(2 << 20));
+        assert!(short == long && usage.peak_bytes < 64 << 20, "{usage:?}");
+    }
+}
+
+#[test]
 fn json_files_can_start_with_a_byte_order_mark() {
     let folder = Folder::t5(DType::F32);
     let expected = folder.predict().unwrap();

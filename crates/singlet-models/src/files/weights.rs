@@ -1,5 +1,6 @@
 //! A model's weights, in one safetensors file or in the shards that an index names.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,14 +11,18 @@ use singlet::nn::{Linear, Module};
 use singlet::safetensors::Reader;
 use singlet::{DType, Device, Tensor, Variable};
 
-use super::{CONFIG, Parts, Source, WEIGHTS, WEIGHTS_INDEX};
+use super::{Adapter, CONFIG, Parts, Pretrained, Source, WEIGHTS, WEIGHTS_INDEX, is_file_name};
 use crate::error::{Error, Result, quoted};
 
 const MAX_SHARDS: usize = 1000;
 
-/// Reads each weight when it is asked for, so that a model is built straight from its file.
+/// Reads each weight when it is asked for, so that a model is built straight from its file. An adapter is
+/// merged in on the way.
 pub(crate) struct Weights<'a> {
     source: &'a Source,
+    adapter: Option<&'a Adapter>,
+    /// The adapter's layers and weights that nothing has asked for yet.
+    unused: RefCell<BTreeSet<&'a str>>,
     device: &'a Device,
     shards: Vec<(PathBuf, Reader)>,
     /// Which of the `shards` has each weight.
@@ -31,8 +36,12 @@ struct Index {
 }
 
 impl<'a> Weights<'a> {
-    pub fn open(source: &'a Source, device: &'a Device) -> Result<Self> {
-        let mut weights = Self { source, device, shards: Vec::new(), places: HashMap::new(), parts: Parts::default() };
+    pub fn open(files: &'a Pretrained, device: &'a Device) -> Result<Self> {
+        let (source, adapter) = (&files.source, files.adapter.as_ref());
+        let changed = adapter.iter().flat_map(|adapter| adapter.updates.keys().chain(adapter.replacements.keys()));
+        let unused = RefCell::new(changed.map(String::as_str).collect());
+        let (shards, places, parts) = Default::default();
+        let mut weights = Self { source, adapter, unused, device, shards, places, parts };
         // A single file wins, as in `transformers`; but the Hub is not asked for one if the shards are already here.
         match if source.at_hand(WEIGHTS_INDEX).is_some() { source.at_hand(WEIGHTS) } else { source.find(WEIGHTS)? } {
             Some(path) => weights.add_shard(path)?,
@@ -42,24 +51,57 @@ impl<'a> Weights<'a> {
     }
 
     pub fn contains(&self, name: &str) -> bool {
-        self.shard_of(name).is_some()
+        self.shape(name).is_some()
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.replacement(name).map(Tensor::shape).or_else(|| self.shard_of(name)?.1.shape(name))
+    }
+
+    /// The adapter's own version of the weight `name`.
+    pub fn replacement(&self, name: &str) -> Option<&Tensor> {
+        self.adapter?.replacements.get(name)
     }
 
     /// Checks that the weight `name` has the `shape` that the config implies, without reading it.
-    pub fn check(&self, name: &str, shape: &[usize]) -> Result<&(PathBuf, Reader)> {
-        let shard = self.shard_of(name).ok_or_else(|| self.error(format!("the weight `{name}` is missing")))?;
-        match shard.1.shape(name).unwrap_or_default() {
-            found if found == shape => Ok(shard),
-            found => Err(Error::model_file(
-                &shard.0,
-                format!("`{name}` has the shape {found:?}, and the config asks for {shape:?}"),
-            )),
+    pub fn check(&self, name: &str, shape: &[usize]) -> Result<()> {
+        let found = self.shape(name).ok_or_else(|| self.error(format!("the weight `{name}` is missing")))?;
+        if found == shape {
+            return Ok(());
         }
+        let cause = format!("`{name}` has the shape {found:?}, and the config asks for {shape:?}");
+        Err(match (self.adapter, self.shard_of(name)) {
+            (Some(adapter), _) if self.replacement(name).is_some() => adapter.error(cause),
+            (_, Some((path, _))) => Error::model_file(path, cause),
+            _ => self.error(cause),
+        })
     }
 
     /// The weight `name` in f32, which must have the `shape` that the config implies.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let (path, reader) = self.check(name, shape)?;
+        self.tensor_or_alias(name, &[], shape)
+    }
+
+    /// Like [`tensor`](Self::tensor), for a weight that the file may have under one of its `aliases` instead.
+    pub fn tensor_or_alias(&self, name: &str, aliases: &[String], shape: &[usize]) -> Result<Tensor> {
+        let mut names = [name].into_iter().chain(aliases.iter().map(String::as_str));
+        let stored = names.find(|name| self.contains(name)).unwrap_or(name);
+        self.check(stored, shape)?;
+        let tensor = self.read(stored)?;
+        let Some((adapter, layer)) = self.adapter.zip(name.strip_suffix(".weight")) else { return Ok(tensor) };
+        self.unused.borrow_mut().remove(layer);
+        match adapter.update(layer, shape, self.device)? {
+            Some(update) => Ok(tensor.add(update)?),
+            None => Ok(tensor),
+        }
+    }
+
+    fn read(&self, name: &str) -> Result<Tensor> {
+        if let Some(tensor) = self.replacement(name) {
+            self.unused.borrow_mut().remove(name);
+            return Ok(tensor.to_device(self.device)?);
+        }
+        let (path, reader) = self.shard_of(name).expect("its shape has been checked");
         let tensor = reader.read(name, self.device).map_err(blame_file)?;
         if !tensor.dtype().is_float() {
             let cause = format!("`{name}` is {}, and a weight must be a float", tensor.dtype());
@@ -74,32 +116,30 @@ impl<'a> Weights<'a> {
     }
 
     /// Like [`variable`](Self::variable), for a weight that the file may have under one of its `aliases` instead.
-    pub fn variable_or_alias(&mut self, name: &str, aliases: &[&str], shape: &[usize]) -> Result<Variable> {
-        let variable = self.read_any(name, aliases, "", shape)?;
+    pub fn variable_or_alias(&mut self, name: &str, aliases: &[String], shape: &[usize]) -> Result<Variable> {
+        let variable = Variable::new(self.tensor_or_alias(name, aliases, shape)?);
         Ok(self.parts.add_variable(name, variable))
     }
 
     /// The layer `name`, or one of its `aliases`, whose weight has the `shape` `[outputs, inputs]`.
-    pub fn linear(&mut self, name: &str, aliases: &[&str], shape: [usize; 2], has_bias: bool) -> Result<Linear> {
-        let weight = self.read_any(name, aliases, ".weight", &shape)?;
-        let bias = has_bias.then(|| self.read_any(name, aliases, ".bias", &shape[..1])).transpose()?;
+    pub fn linear(&mut self, name: &str, aliases: &[String], shape: [usize; 2], has_bias: bool) -> Result<Linear> {
+        let part = |part: &str, shape: &[usize]| {
+            let aliases: Vec<String> = aliases.iter().map(|alias| format!("{alias}.{part}")).collect();
+            self.tensor_or_alias(&format!("{name}.{part}"), &aliases, shape).map(Variable::new)
+        };
+        let (weight, bias) = (part("weight", &shape)?, has_bias.then(|| part("bias", &shape[..1])).transpose()?);
         Ok(self.parts.add_linear(name, Linear::from_weights(weight, bias)))
-    }
-
-    fn read_any(&self, name: &str, aliases: &[&str], suffix: &str, shape: &[usize]) -> Result<Variable> {
-        let names: Vec<String> = [name].iter().chain(aliases).map(|name| format!("{name}{suffix}")).collect();
-        let stored = names.iter().find(|name| self.contains(name)).unwrap_or(&names[0]);
-        Ok(Variable::new(self.tensor(stored, shape)?))
     }
 
     /// Gives every floating-point variable of `module` the weight of its name. Initial values that were only recorded
     /// are never computed.
-    pub fn fill(&self, module: &impl Module) -> Result<()> {
+    pub fn fill(self, module: &impl Module) -> Result<()> {
         let mut state = module.state();
         for (name, tensor) in state.iter_mut().filter(|(_, tensor)| tensor.dtype().is_float()) {
             *tensor = self.tensor(name, tensor.shape())?;
         }
-        Ok(module.load_state(&state)?)
+        module.load_state(&state)?;
+        self.into_parts().map(drop)
     }
 
     /// Whether the weight `name` is tied to `other`: left out of the file, or written as a copy.
@@ -110,7 +150,8 @@ impl<'a> Weights<'a> {
     /// The CRC-32 of the config and of the files of weights.
     pub fn checksum(&self) -> Result<u32> {
         let (mut hasher, mut chunk) = (crc32fast::Hasher::new(), vec![0; 1 << 20]);
-        for path in [&self.source.get(CONFIG)?].into_iter().chain(self.shards.iter().map(|(path, _)| path)) {
+        let weights = self.shards.iter().map(|(path, _)| path).chain(self.adapter.map(|adapter| &adapter.path));
+        for path in [&self.source.get(CONFIG)?].into_iter().chain(weights) {
             let mut add = |mut file: File| -> io::Result<()> {
                 while let length @ 1.. = file.read(&mut chunk)? {
                     hasher.update(&chunk[..length]);
@@ -122,9 +163,17 @@ impl<'a> Weights<'a> {
         Ok(hasher.finalize())
     }
 
-    /// The parameters and layers that were made.
-    pub fn into_parts(self) -> Parts {
-        self.parts
+    /// Says that the adapter's changes to the layers whose names start with `prefix` are left out on purpose.
+    pub fn discard(&self, prefix: &str) {
+        self.unused.borrow_mut().retain(|name| !name.starts_with(prefix));
+    }
+
+    /// The parameters and layers that were made. All of an adapter must have found its place by now.
+    pub fn into_parts(self) -> Result<Parts> {
+        match self.adapter.zip(self.unused.into_inner().first()) {
+            Some((adapter, name)) => Err(adapter.error(format!("the model has no place for its {}", quoted(name)))),
+            None => Ok(self.parts),
+        }
     }
 
     pub fn error(&self, cause: String) -> Error {
@@ -175,11 +224,6 @@ impl<'a> Weights<'a> {
             None => Ok(()),
         }
     }
-}
-
-/// Whether `text` names a file and no folder, on any system and as part of a URL.
-fn is_file_name(text: &str) -> bool {
-    !matches!(text, "" | "." | "..") && !text.contains(|c: char| c.is_control() || "/\\:%?#".contains(c))
 }
 
 /// A broken file is bad input, while a full device is not.

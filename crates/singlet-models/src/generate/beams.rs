@@ -1,11 +1,13 @@
-//! Beam search for one input, by the rules that `transformers` follows by default: finished sequences are ranked by
-//! their mean log-probability, and the search ends when no open one is ahead of the worst that is kept.
+//! Beam search for one input, by the rules of `transformers`: finished sequences are ranked by their log-probability
+//! over a power of their length, and the search ends when no open one is ahead of the worst that is kept.
 
-use super::{Choice, Generated};
+use super::{Choice, Generated, GenerationConfig};
 
 pub(super) struct Beams<'a> {
     width: usize,
-    ends: &'a [i32],
+    /// The most tokens in a sequence.
+    limit: usize,
+    config: &'a GenerationConfig,
     /// The sequences still growing, likeliest first. There are none once the search is done.
     open: Vec<Generated>,
     /// The best `width` sequences that have ended, best first.
@@ -13,8 +15,8 @@ pub(super) struct Beams<'a> {
 }
 
 impl<'a> Beams<'a> {
-    pub fn new(width: usize, ends: &'a [i32]) -> Self {
-        Self { width, ends, open: vec![Generated::default()], finished: Vec::new() }
+    pub fn new(width: usize, limit: usize, config: &'a GenerationConfig) -> Self {
+        Self { width, limit, config, open: vec![Generated::default()], finished: Vec::new() }
     }
 
     /// The sequence in each of the decoder's `width` rows. Rows that are not needed repeat another.
@@ -23,7 +25,8 @@ impl<'a> Beams<'a> {
     }
 
     /// Extends the search by the `choices` of each row, and gives the row that each new row continues.
-    pub fn advance(&mut self, choices: &[Vec<Choice>], is_last: bool) -> Vec<usize> {
+    pub fn advance(&mut self, choices: &[Vec<Choice>]) -> Vec<usize> {
+        let ends = self.config.ends();
         let previous = std::mem::take(&mut self.open);
         let mut candidates: Vec<(usize, Choice)> =
             (0..previous.len()).flat_map(|beam| choices[beam].iter().map(move |&choice| (beam, choice))).collect();
@@ -31,23 +34,28 @@ impl<'a> Beams<'a> {
         candidates.sort_by(|a, b| total(b).total_cmp(&total(a)));
 
         let mut parents = Vec::with_capacity(self.width);
-        for (rank, (beam, choice)) in candidates.into_iter().take((1 + self.ends.len()) * self.width).enumerate() {
+        for (rank, (beam, choice)) in candidates.into_iter().take((1 + ends.len()) * self.width).enumerate() {
             let mut sequence = previous[beam].clone();
             sequence.push(choice);
-            if is_last || self.ends.contains(&choice.token) {
+            if sequence.tokens.len() == self.limit || ends.contains(&choice.token) {
                 self.finished.extend((rank < self.width).then_some(sequence));
             } else if self.open.len() < self.width {
                 self.open.push(sequence);
                 parents.push(beam);
             }
         }
-        self.finished.sort_by(|a, b| b.mean_log_probability().total_cmp(&a.mean_log_probability()));
+        let penalty = self.config.length_penalty.unwrap_or(1.0);
+        let score_at = |sequence: &Generated, length: usize| sequence.log_probability / (length as f32).powf(penalty);
+        let score = |sequence: &Generated| score_at(sequence, sequence.tokens.len());
+        self.finished.sort_by(|a, b| score(b).total_cmp(&score(a)));
         self.finished.truncate(self.width);
 
-        if let (Some(best_open), Some(worst_kept)) = (self.open.first(), self.finished.get(self.width - 1))
-            && best_open.mean_log_probability() <= worst_kept.mean_log_probability()
-        {
-            self.open.clear();
+        if let (Some(best_open), Some(worst_kept)) = (self.open.first(), self.finished.get(self.width - 1)) {
+            let waits_for_limit = self.config.early_stopping == "never" && penalty > 0.0;
+            let hope = if waits_for_limit { score_at(best_open, self.limit) } else { score(best_open) };
+            if self.config.early_stopping == true || hope <= score(worst_kept) {
+                self.open.clear();
+            }
         }
         parents.resize(self.width, 0);
         parents
@@ -72,9 +80,10 @@ mod tests {
 
     #[test]
     fn a_less_likely_start_can_win() {
-        let mut beams = Beams::new(2, &[0]);
-        assert_eq!(beams.advance(&[choices([0.1, 0.5, 0.4]), choices([0.1, 0.5, 0.4])], false), [0, 0]);
-        beams.advance(&[choices([0.4, 0.3, 0.3]), choices([0.9, 0.05, 0.05])], false);
+        let config = GenerationConfig::ending_at(&[0]);
+        let mut beams = Beams::new(2, 9, &config);
+        assert_eq!(beams.advance(&[choices([0.1, 0.5, 0.4]), choices([0.1, 0.5, 0.4])]), [0, 0]);
+        beams.advance(&[choices([0.4, 0.3, 0.3]), choices([0.9, 0.05, 0.05])]);
         assert!(beams.is_done());
         let best = beams.into_best();
         assert_eq!(best.tokens, [2, 0]);

@@ -3,8 +3,9 @@
 use serde::Deserialize;
 
 use super::rotary::Scaling;
-use crate::error::Result;
-use crate::files::{CONFIG, MAX_LAYERS, MAX_SIZE, Source};
+use crate::error::{Result, quoted};
+use crate::files::{MAX_LAYERS, MAX_SIZE, Pretrained};
+use crate::generate::TokenIds;
 
 /// The fields have the names and the defaults that `transformers` gives them.
 #[derive(Debug, Deserialize)]
@@ -24,20 +25,17 @@ pub(super) struct Config {
     rope_scaling: Option<Scaling>,
     /// Where version 5 of `transformers` keeps the two above.
     rope_parameters: Option<Scaling>,
+    original_max_position_embeddings: Option<f32>,
     pub attention_bias: bool,
     pub mlp_bias: bool,
-    pub attention_dropout: f64,
+    attention_dropout: Option<f64>,
     pub tie_word_embeddings: bool,
     pub pad_token_id: Option<isize>,
-    bos_token_id: Option<i32>,
-    eos_token_id: Ends,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(untagged, expecting = "expected a token id, or a list of them")]
-enum Ends {
-    One(i32),
-    Several(Vec<i32>),
+    pub bos_token_id: Option<i32>,
+    eos_token_id: Option<TokenIds>,
+    is_causal: Option<bool>,
+    /// `transformers` trains past it, but forgets older tokens as it generates.
+    pub sliding_window: Option<usize>,
 }
 
 impl Default for Config {
@@ -56,21 +54,27 @@ impl Default for Config {
             rope_theta: 10_000.0,
             rope_scaling: None,
             rope_parameters: None,
+            original_max_position_embeddings: None,
             attention_bias: false,
             mlp_bias: false,
-            attention_dropout: 0.0,
+            attention_dropout: None,
             tie_word_embeddings: false,
             pad_token_id: None,
             bos_token_id: Some(1),
-            eos_token_id: Ends::One(2),
+            eos_token_id: Some(TokenIds(vec![2])),
+            is_causal: None,
+            sliding_window: None,
         }
     }
 }
 
 impl Config {
-    pub fn load(source: &Source) -> Result<Self> {
-        let config: Self = source.json(CONFIG)?;
-        config.fault().map_or(Ok(config), |fault| Err(source.error(format!("in {CONFIG}, {fault}"))))
+    pub fn load(files: &Pretrained) -> Result<Self> {
+        files.parse_config(|config: &mut Self| config.fault())
+    }
+
+    pub fn dropout(&self) -> f64 {
+        self.attention_dropout.unwrap_or(0.0)
     }
 
     pub fn key_value_heads(&self) -> usize {
@@ -81,17 +85,9 @@ impl Config {
         self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads.max(1))
     }
 
-    /// The tokens that end a text. Training uses the first.
+    /// The tokens that end a text.
     pub fn ends(&self) -> &[i32] {
-        match &self.eos_token_id {
-            Ends::One(token) => std::slice::from_ref(token),
-            Ends::Several(tokens) => tokens,
-        }
-    }
-
-    /// What stands for a text with no tokens.
-    pub fn start(&self) -> i32 {
-        self.bos_token_id.unwrap_or(self.ends()[0])
+        self.eos_token_id.as_ref().map_or(&[], |ids| &ids.0)
     }
 
     /// The angle by which each pair of a head's channels turns from one position to the next.
@@ -100,7 +96,11 @@ impl Config {
     }
 
     fn scaling(&self) -> Scaling {
-        self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()).cloned().unwrap_or_default()
+        let given = self.rope_scaling.clone().filter(|scaling| *scaling != Scaling::default());
+        let mut scaling = given.or(self.rope_parameters.clone()).unwrap_or_default();
+        let original = self.original_max_position_embeddings.or(scaling.original_max_position_embeddings);
+        scaling.original_max_position_embeddings = original.or(Some(self.max_position_embeddings as f32));
+        scaling
     }
 
     /// Sizes that are merely wrong need no check here: they will not match the weights.
@@ -114,7 +114,7 @@ impl Config {
             ("head_dim", self.head_width(), MAX_SIZE),
             ("max_position_embeddings", self.max_position_embeddings, MAX_SIZE),
         ];
-        let fractions = [("attention_dropout", self.attention_dropout), ("rms_norm_eps", self.rms_norm_eps)];
+        let fractions = [("attention_dropout", self.dropout()), ("rms_norm_eps", self.rms_norm_eps)];
         let is_token = |id: &i32| usize::try_from(*id).is_ok_and(|id| id < self.vocab_size);
         if let Some((key, size, most)) = sizes.iter().find(|(_, size, most)| !(1..=*most).contains(size)) {
             Some(format!("`{key}` must be from 1 to {most}, not {size}"))
@@ -124,9 +124,13 @@ impl Config {
             Some("`num_key_value_heads` must divide `num_attention_heads`".into())
         } else if !self.head_width().is_multiple_of(2) {
             Some(format!("rotary positions need heads of an even width, not {}", self.head_width()))
-        } else if self.hidden_act != "silu" {
-            Some(format!("the activation is `{}`, and only `silu` is supported", self.hidden_act))
-        } else if self.ends().is_empty() || !self.ends().iter().chain(&self.bos_token_id).all(is_token) {
+        } else if !["silu", "swish"].contains(&self.hidden_act.as_str()) {
+            Some(format!("`hidden_act` is {}, and only `silu` is supported", quoted(&self.hidden_act)))
+        } else if self.is_causal == Some(false) {
+            Some("`is_causal` is false, and only causal attention is supported".into())
+        } else if (self.eos_token_id.is_some() && self.ends().is_empty())
+            || !self.ends().iter().chain(&self.bos_token_id).all(is_token)
+        {
             Some(format!("`eos_token_id` and `bos_token_id` must be among the {} tokens", self.vocab_size))
         } else if self.pad_token_id.is_some_and(|id| id.unsigned_abs() >= self.vocab_size) {
             Some(format!("`pad_token_id` must be among the {} tokens", self.vocab_size))

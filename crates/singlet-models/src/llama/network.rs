@@ -10,9 +10,12 @@ use super::layer::{Layer, norm};
 use super::rotary::Rotation;
 use crate::architecture::block;
 use crate::batch::padded;
-use crate::error::Result;
+use crate::encoded::Encoded;
+use crate::error::{Result, require};
 use crate::files::Weights;
 use crate::generate::{Decoder, Past};
+
+const HEAD_WEIGHT: &str = "lm_head.weight";
 
 pub(super) struct Network {
     pub config: Config,
@@ -39,27 +42,34 @@ pub(super) struct Continuation<'a> {
 }
 
 impl Network {
-    pub fn load(config: Config, weights: &mut Weights, device: &Device) -> Result<Self> {
+    /// If the config ties the head, a different one in the file is used unless it `must_tie`.
+    pub fn load(config: Config, weights: &mut Weights, must_tie: bool, device: &Device) -> Result<Self> {
         let (shape, count) = ([config.vocab_size, config.hidden_size], config.num_hidden_layers);
         // Tied weights are saved once, under either name.
-        let aliases: &[&str] = if config.tie_word_embeddings { &["lm_head.weight"] } else { &[] };
-        let embedding = weights.variable_or_alias("model.embed_tokens.weight", aliases, &shape)?;
+        let aliases = Vec::from_iter(config.tie_word_embeddings.then(|| HEAD_WEIGHT.to_owned()));
+        let embedding = weights.variable_or_alias("model.embed_tokens.weight", &aliases, &shape)?;
         let layers = (0..count).map(|index| Layer::load(weights, &config, &format!("model.layers.{index}")));
         let layers = layers.collect::<Result<_>>()?;
         if weights.contains(&format!("model.layers.{count}.input_layernorm.weight")) {
             return Err(weights.error(format!("there are more layers than the {count} in the config")));
         }
         let norm = norm(weights, &config, "model.norm")?;
-        let head =
-            if config.tie_word_embeddings { embedding.clone() } else { weights.variable("lm_head.weight", &shape)? };
+        let is_tied =
+            config.tie_word_embeddings && (must_tie || weights.is_absent_or_equal(HEAD_WEIGHT, &embedding.value())?);
+        let head = if is_tied { embedding.clone() } else { weights.variable(HEAD_WEIGHT, &shape)? };
         let (frequencies, device) = (config.frequencies(), device.clone());
         Ok(Self { config, recomputes: false, device, frequencies, embedding, layers, norm, head })
     }
 
-    /// The mean cross-entropy of each target token, given its prompt and the tokens before it.
-    pub fn loss(&self, rows: &[(&[i32], &[i32])], dropout: f64) -> Result<Tensor> {
-        let inputs: Vec<Vec<i32>> =
-            rows.iter().map(|(prompt, target)| [prompt, &target[..target.len() - 1]].concat()).collect();
+    pub fn is_tied(&self) -> bool {
+        self.head == self.embedding
+    }
+
+    /// The mean cross-entropy of each target token that is learnt, given its prompt and the tokens before it.
+    pub fn loss(&self, rows: &[&Encoded], dropout: f64) -> Result<Tensor> {
+        let input =
+            |Encoded { source, target, .. }: &Encoded| [&source.ids, &target.ids[..target.ids.len() - 1]].concat();
+        let inputs: Vec<Vec<i32>> = rows.iter().copied().map(input).collect();
         let ids = padded(&inputs, 0, &self.device)?;
         let length = ids.size(1)?;
         let rotation = Rotation::at(&Vec::from_iter(0..length), 1, &self.frequencies, &self.device)?;
@@ -72,9 +82,13 @@ impl Network {
 
         // Logits are by far the widest tensor, so they are made only where there is something to predict.
         let (mut places, mut targets) = (Vec::new(), Vec::new());
-        for (row, (prompt, target)) in rows.iter().enumerate() {
-            places.extend((row * length + prompt.len() - 1..).take(target.len()).map(|place| place as i32));
-            targets.extend_from_slice(target);
+        for (row, Encoded { source, target, .. }) in rows.iter().enumerate() {
+            for (at, &token) in
+                target.ids.iter().enumerate().filter(|&(at, _)| target.is_context.get(at) != Some(&true))
+            {
+                places.push((row * length + source.ids.len() - 1 + at) as i32);
+                targets.push(token);
+            }
         }
         let [places, targets] = [places, targets].map(|ids| Tensor::from_slice(&ids, &[ids.len()], &self.device));
         Ok(self.logits(&x.flatten(0, 1)?.index_select(0, &places?)?)?.cross_entropy(&targets?)?)
@@ -109,6 +123,12 @@ impl Decoder for Continuation<'_> {
         let ids = self.prompts.take().unwrap_or_else(|| tokens.to_vec());
         let (start, count) = (self.length, ids.len() / rows);
         self.length += count;
+        if let Some(window) = network.config.sliding_window {
+            require(
+                self.length <= window,
+                format!("generating past the `sliding_window` of {window} tokens is not supported"),
+            )?;
+        }
 
         let (gaps, end) = (self.gaps.iter(), self.length);
         let positions: Vec<usize> =

@@ -6,10 +6,10 @@ use std::f32::consts::TAU;
 use serde::Deserialize;
 use singlet::{Device, Tensor};
 
-use crate::error::Result;
+use crate::error::{Result, quoted};
 
 /// How a model was stretched to longer texts than it first learnt on.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(super) struct Scaling {
     rope_type: Option<String>,
@@ -19,7 +19,7 @@ pub(super) struct Scaling {
     factor: f32,
     low_freq_factor: f32,
     high_freq_factor: f32,
-    original_max_position_embeddings: f32,
+    pub original_max_position_embeddings: Option<f32>,
 }
 
 /// The turns at some positions. Each tensor is `[rows or 1, positions, 1, 2, width / 2]`.
@@ -36,7 +36,7 @@ impl Scaling {
             "linear" => frequency / self.factor,
             // Slow waves are stretched, fast ones are not, and those between are mixed.
             "llama3" => {
-                let turns = self.original_max_position_embeddings * frequency / TAU;
+                let turns = self.original_max_position_embeddings.unwrap_or_default() * frequency / TAU;
                 let kept =
                     ((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)).clamp(0.0, 1.0);
                 (1.0 - kept) * frequency / self.factor + kept * frequency
@@ -52,9 +52,11 @@ impl Scaling {
             "linear" => self.factor > 0.0,
             "llama3" => {
                 let band = self.high_freq_factor - self.low_freq_factor;
-                self.factor > 0.0 && band > 0.0 && self.original_max_position_embeddings > 0.0
+                self.factor > 0.0 && band > 0.0 && self.original_max_position_embeddings > Some(0.0)
             }
-            other => return Some(format!("rotary positions are scaled by `{other}`, and not `linear` or `llama3`")),
+            other => {
+                return Some(format!("rotary positions are scaled by {}, and not `linear` or `llama3`", quoted(other)));
+            }
         };
         let is_sound = is_whole && self.rope_theta.unwrap_or(base) > 0.0;
         (!is_sound).then(|| "a setting of the rotary positions is missing or out of range".into())

@@ -2,47 +2,80 @@
 
 use std::collections::BTreeSet;
 
-use super::{Model, Preprocessing};
-use crate::architecture::{Companion, Encoded, Task};
+use super::Model;
 use crate::data::{Example, Labels};
+use crate::encoded::Encoded;
 use crate::error::{Error, Result, list, quoted, require};
+use crate::outputs::labels_in;
+use crate::preprocessing::Preprocessing;
+use crate::task::{Companion, Task};
 
 impl Model {
     /// Encodes examples with their targets, and warns of what is lost. `role` says what they are for.
     pub(crate) fn encode(&self, examples: &[Example], role: &str) -> Result<Vec<Encoded>> {
         require(!examples.is_empty(), format!("there are no {role} examples"))?;
         self.check_companions(examples, role)?;
-        if self.task() == Task::Causal && examples.iter().all(|example| example.target.is_none()) {
-            let encoded = examples.iter().map(|example| self.encode_whole(example)).collect::<Result<Vec<_>>>()?;
-            self.warn_of_truncation(&encoded, role);
-            return Ok(encoded);
-        }
+        let are_whole = self.task() == Task::Causal && examples.iter().all(|example| example.target.is_none());
+        let encoded = each(examples, role, |example| match &example.target {
+            _ if !example.messages.is_empty() => self.encode_conversation(example, true),
+            Some(target) => {
+                let target = self.architecture.encode_target(target, self.preprocessing.max_target_length)?;
+                Ok(Encoded { target, ..self.encode_input(example)? })
+            }
+            None if are_whole => self.encode_whole(example),
+            None => Err(Error::Request("it has no target".into())),
+        })?;
+
         let labels = Labels::of(examples);
-        if self.task() == Task::Classify || labels.recur() {
+        if self.task() == Task::Classify || (self.task().generates() && labels.recur()) {
             labels.warn_of_twins();
         }
-        let mut encoded = Vec::with_capacity(examples.len());
-        let mut unknown = Vec::new();
-        for (number, example) in (1..).zip(examples) {
-            let missing = || Error::Request(format!("{role} example {number} has no target"));
-            let text = example.target.as_deref().ok_or_else(missing)?;
-            let target = self.architecture.encode_target(text, self.preprocessing.max_target_length)?;
-            unknown.extend(target.ids.is_empty().then_some(text));
-            encoded.push(Encoded { target, ..self.encode_input(example)? });
-        }
-        if !unknown.is_empty() {
-            let (count, labels) = (unknown.len(), list(BTreeSet::from_iter(unknown).into_iter().map(quoted)));
-            require(count < examples.len(), format!("the model knows none of the {role} labels: {labels}"))?;
-            tracing::warn!(
-                "{count} {role} row(s) have a label that the model does not know: {labels}; \
-                 they count as wrong, and are left out of the loss"
-            );
+        self.warn_of_unreachable_targets(examples, &encoded, role)?;
+        let idle = places(examples, &encoded, |row| are_whole && row.target.terms() == 0);
+        if !idle.is_empty() {
+            let cause = "nothing to learn, such as a turn of the assistant's within the maximum length";
+            require(idle.len() < examples.len(), format!("the {role} rows have {cause}"))?;
+            tracing::warn!("{} {role} row(s) are left out for having {cause}: {}", idle.len(), list(idle));
         }
         self.warn_of_truncation(&encoded, role);
         Ok(encoded)
     }
 
-    pub(super) fn check_companions(&self, examples: &[Example], role: &str) -> Result<()> {
+    /// Encodes examples that are to be answered.
+    pub(super) fn encode_inputs(&self, examples: &[Example]) -> Result<Vec<Encoded>> {
+        self.check_companions(examples, "input")?;
+        let encoded = each(examples, "input", |example| match example.messages.is_empty() {
+            true => self.encode_input(example),
+            false => self.encode_conversation(example, false),
+        })?;
+        self.warn_of_truncation(&encoded, "input");
+        Ok(encoded)
+    }
+
+    fn warn_of_unreachable_targets(&self, examples: &[Example], encoded: &[Encoded], role: &str) -> Result<()> {
+        let unreachable = examples.iter().zip(encoded).filter(|(_, row)| row.target.is_unreachable);
+        let targets: Vec<&str> = unreachable.filter_map(|(example, _)| example.target.as_deref()).collect();
+        let (Some(first), count) = (targets.first(), targets.len()) else { return Ok(()) };
+        let Some(outputs) = self.architecture.outputs() else {
+            let (first, places) = (quoted(first), list(places(examples, encoded, |row| row.target.is_unreachable)));
+            tracing::warn!(
+                "the tokenizer cannot spell {count} {role} target(s), such as {first}, so the model can never give them: {places}"
+            );
+            return Ok(());
+        };
+        let labels = targets.iter().flat_map(|target| labels_in(self.task(), target));
+        let unknown: BTreeSet<String> = labels.filter(|label| outputs.class_of(label).is_none()).collect();
+        let unknown = list(unknown.into_iter().map(quoted));
+        let knows_some = encoded.iter().any(|row| !row.target.ids.is_empty());
+        require(knows_some, format!("the model knows none of the {role} labels: {unknown}"))?;
+        tracing::warn!(
+            "{count} {role} row(s) have a label that the model does not know: {unknown}; \
+             they count as wrong, and such labels are left out of the loss"
+        );
+        Ok(())
+    }
+
+    fn check_companions(&self, examples: &[Example], role: &str) -> Result<()> {
         let pairs = examples.iter().filter(|example| example.pair.is_some()).count();
         let featured = examples.iter().filter(|example| example.features.is_some()).count();
         let refuse = |cause: &str| Err(Error::Request(format!("the {role} examples {cause}")));
@@ -60,7 +93,7 @@ impl Model {
                 );
             }
             // A file's third column is taken for features unasked, so this is no error.
-            Companion::Nothing | Companion::Pair if featured > 0 => {
+            Companion::Nothing | Companion::Pair | Companion::OptionalPair if featured > 0 => {
                 tracing::warn!("the model reads no features, so those of the {role} examples are ignored");
             }
             _ => {}
@@ -68,10 +101,19 @@ impl Model {
         Ok(())
     }
 
-    pub(super) fn encode_input(&self, example: &Example) -> Result<Encoded> {
+    fn encode_input(&self, example: &Example) -> Result<Encoded> {
         let Preprocessing { prefix, max_length, .. } = &self.preprocessing;
         let prefixed = Example { text: format!("{prefix}{}", example.text), ..example.clone() };
         self.architecture.encode_input(&prefixed, *max_length)
+    }
+
+    fn encode_conversation(&self, example: &Example, is_answered: bool) -> Result<Encoded> {
+        let Preprocessing { prefix, max_length, .. } = &self.preprocessing;
+        let mut messages = example.messages.clone();
+        if let Some(first) = messages.iter_mut().find(|message| message.role == "user") {
+            first.content.insert_str(0, prefix);
+        }
+        self.architecture.encode_conversation(&messages, is_answered, *max_length)
     }
 
     /// A text to be learnt whole: its first token, with the others and its end as the target.
@@ -79,14 +121,15 @@ impl Model {
         require(self.preprocessing.max_length > 1, "to learn whole texts, the maximum length must be at least 2")?;
         let mut encoded = self.encode_input(example)?;
         encoded.target.ids = encoded.source.ids.split_off(1);
-        // A text that was cut short does not end there.
-        if !encoded.source.truncated {
-            encoded.target.ids.extend(self.architecture.encode_target("", 1)?.ids);
+        // A text that was cut short does not end there, and one may spell its end out.
+        let end = self.architecture.encode_target("", 1)?.ids;
+        if !encoded.source.truncated && !encoded.target.ids.ends_with(&end) {
+            encoded.target.ids.extend(end);
         }
         Ok(encoded)
     }
 
-    pub(super) fn warn_of_truncation(&self, encoded: &[Encoded], role: &str) {
+    fn warn_of_truncation(&self, encoded: &[Encoded], role: &str) {
         let warn = |part: &str, limit: usize, truncated: fn(&&Encoded) -> bool| {
             let count = encoded.iter().filter(truncated).count();
             if count > 0 {
@@ -96,4 +139,23 @@ impl Model {
         warn("texts", self.preprocessing.max_length, |example| example.source.truncated);
         warn("targets", self.preprocessing.max_target_length, |example| example.target.truncated);
     }
+}
+
+/// Encodes every example, and says which one a refusal is about.
+fn each(examples: &[Example], role: &str, encode: impl Fn(&Example) -> Result<Encoded>) -> Result<Vec<Encoded>> {
+    let locate = |(index, example)| match encode(example) {
+        Err(Error::Request(cause)) => Err(Error::Request(format!("{role} data, {}: {cause}", place(example, index)))),
+        outcome => outcome,
+    };
+    examples.iter().enumerate().map(locate).collect()
+}
+
+/// Where the examples are whose encodings are `wanted`.
+fn places(examples: &[Example], encoded: &[Encoded], wanted: impl Fn(&Encoded) -> bool) -> Vec<String> {
+    let indices = (0..examples.len()).filter(|&index| wanted(&encoded[index]));
+    indices.map(|index| place(&examples[index], index)).collect()
+}
+
+fn place(example: &Example, index: usize) -> String {
+    example.line().map_or_else(|| format!("example {}", index + 1), |line| format!("line {line}"))
 }

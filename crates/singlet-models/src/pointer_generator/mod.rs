@@ -11,13 +11,15 @@ use singlet::{Device, LossOptions, Tensor};
 
 use self::alphabet::{Alphabet, END, START};
 use self::network::{Network, Reading, map};
-use crate::architecture::{Architecture, Companion, Encoded, Prediction, Task, Tokens};
+use crate::architecture::Architecture;
 use crate::batch::{IGNORED, padded};
 use crate::data::Example;
+use crate::encoded::{Encoded, Target, Tokens};
 use crate::error::{Result, require};
-use crate::files::{CONFIG, Source, Staging, Weights};
-use crate::generate::{Delimiters, Generated, Search};
-use crate::train::Recipe;
+use crate::files::{CONFIG, Pretrained, Staging, Weights};
+use crate::generate::{Generated, GenerationConfig, Search};
+use crate::recipe::Recipe;
+use crate::task::{Companion, Prediction, Task};
 
 pub(crate) const MODEL_TYPE: &str = "singlet-pointer-generator";
 
@@ -60,6 +62,7 @@ struct Config {
 pub(crate) struct PointerGenerator {
     config: Config,
     network: Network,
+    generation: GenerationConfig,
 }
 
 impl PointerGenerator {
@@ -67,17 +70,22 @@ impl PointerGenerator {
         size.check()?;
         let alphabet = Alphabet::learn(examples);
         let network = Network::new(size, &alphabet, device)?;
-        Ok(Self { config: Config { model_type: MODEL_TYPE.into(), size, alphabet }, network })
+        Ok(Self::of(Config { model_type: MODEL_TYPE.into(), size, alphabet }, network))
     }
 
-    pub fn load(source: &Source, device: &Device) -> Result<Self> {
+    fn of(config: Config, network: Network) -> Self {
+        Self { config, network, generation: GenerationConfig::ending_at(&[END]) }
+    }
+
+    pub fn load(files: &Pretrained, device: &Device) -> Result<Self> {
+        let source = &files.source;
         let config: Config = source.json(CONFIG)?;
         let Config { size, alphabet, .. } = &config;
         let sorted = require(alphabet.is_sorted(), "the characters and the features must be sorted, with no repeats");
         size.check().and(sorted).map_err(|error| source.error(format!("in {CONFIG}, {error}")))?;
 
         // The file confirms the sizes before any memory is reserved for them.
-        let weights = Weights::open(source, device)?;
+        let weights = Weights::open(files, device)?;
         weights.check("decoder.weight_hh_l0", &[4 * size.hidden_size, size.hidden_size])?;
         weights.check("source.embedding.weight", &[alphabet.character_ids(), size.embedding_size])?;
         if let Some(rows) = alphabet.feature_ids() {
@@ -85,7 +93,7 @@ impl PointerGenerator {
         }
         let network = Network::new(*size, alphabet, device)?;
         weights.fill(&network)?;
-        Ok(Self { config, network })
+        Ok(Self::of(config, network))
     }
 
     /// Runs the encoders on `copies` consecutive rows for each example.
@@ -117,8 +125,12 @@ impl Architecture for PointerGenerator {
         Task::Seq2Seq
     }
 
-    fn recipe(&self) -> Recipe {
-        Recipe::new(60, 32, 0.3)
+    fn recipe(&self, _: bool) -> Recipe {
+        Recipe::new(60, 32, 1e-3, 0.3)
+    }
+
+    fn generation(&self) -> Option<&GenerationConfig> {
+        Some(&self.generation)
     }
 
     fn companion(&self) -> Companion {
@@ -136,8 +148,8 @@ impl Architecture for PointerGenerator {
         Ok(Encoded { tags, ..source.into() })
     }
 
-    fn encode_target(&self, target: &str, limit: usize) -> Result<Tokens> {
-        Ok(self.spell(&[], target, limit))
+    fn encode_target(&self, target: &str, limit: usize) -> Result<Target> {
+        Ok(self.spell(&[], target, limit).into())
     }
 
     fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
@@ -151,17 +163,16 @@ impl Architecture for PointerGenerator {
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {
         let mut reading = self.read(batch, search.beams, 0.0)?;
-        let outputs = search.run(&mut reading, batch.len(), Delimiters { start: START, ends: &[END] })?;
+        let outputs = search.run(&mut reading, &vec![&[START][..]; batch.len()])?;
         let character = |&column: &i32| self.config.alphabet.character(reading.outputs.id(column));
-        let as_text = |output: &Generated| Prediction {
-            text: output.tokens.iter().filter_map(character).collect(),
-            score: f64::from(output.mean_log_probability()).exp(),
-            cut_off: output.tokens.last() != Some(&END),
+        let as_text = |output: &Generated| {
+            let text = output.tokens.iter().filter_map(character).collect();
+            Prediction::generated(text, output.mean_log_probability(), output.tokens.last() != Some(&END))
         };
         Ok(outputs.iter().map(as_text).collect())
     }
 
-    fn describe(&self, folder: &mut Staging, _: usize) -> Result<()> {
+    fn write_config(&self, folder: &mut Staging) -> Result<()> {
         folder.write_json(CONFIG, &self.config)
     }
 }

@@ -9,7 +9,7 @@ use singlet::{ConvOptions, DType, Device, PoolOptions, Tensor, Variable};
 
 use self::config::{BlockKind, Config};
 use crate::error::Result;
-use crate::files::{Source, Weights};
+use crate::files::{Pretrained, Weights};
 
 /// A residual network that classifies images. Its variables have the names that `transformers` gives them.
 ///
@@ -52,8 +52,8 @@ impl ResNet {
     /// Loads the network in the folder `name` or, if there is none, the one of that name on the Hugging Face Hub, such
     /// as `microsoft/resnet-50`.
     pub fn load(name: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        let source = Source::open(name.as_ref())?;
-        let (config, weights) = (Config::load(&source)?, Weights::open(&source, device)?);
+        let files = Pretrained::open(name.as_ref())?;
+        let (config, weights) = (Config::load(&files.source)?, Weights::open(&files, device)?);
         // Zeros take no memory, so nothing large is reserved before the file has confirmed its shape.
         let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, device);
         let head = |width| {

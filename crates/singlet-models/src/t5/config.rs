@@ -1,11 +1,12 @@
 //! T5's `config.json`.
 
 use serde::Deserialize;
-use singlet::Tensor;
 
 use super::MODEL_TYPE;
-use crate::error::Result;
-use crate::files::{CONFIG, MAX_LAYERS, MAX_SIZE, Source};
+use crate::activation::Activation;
+use crate::error::{Result, quoted};
+use crate::files::{MAX_LAYERS, MAX_SIZE, Pretrained};
+use crate::generate::TokenIds;
 
 /// The fields have the names and the defaults that `transformers` gives them.
 #[derive(Debug, Deserialize)]
@@ -23,38 +24,20 @@ pub(super) struct Config {
     pub relative_attention_max_distance: usize,
     pub dropout_rate: f64,
     pub layer_norm_epsilon: f64,
-    pub feed_forward_proj: FeedForwardKind,
-    pub tie_word_embeddings: bool,
+    feed_forward_proj: String,
+    /// These two follow from that one, and overrule it.
+    dense_act_fn: Option<Activation>,
+    is_gated_act: Option<bool>,
+    tie_word_embeddings: Option<bool>,
     scale_decoder_outputs: Option<bool>,
-    pub pad_token_id: i32,
-    pub eos_token_id: i32,
-    pub decoder_start_token_id: i32,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(super) enum FeedForwardKind {
-    Relu,
-    Gelu,
-    GatedRelu,
-    GatedGelu,
-    GatedSilu,
-}
-
-impl FeedForwardKind {
-    pub fn is_gated(self) -> bool {
-        !matches!(self, Self::Relu | Self::Gelu)
-    }
-
-    pub fn activate(self, x: &Tensor) -> singlet::Result<Tensor> {
-        match self {
-            Self::Relu | Self::GatedRelu => x.relu(),
-            Self::Gelu => x.gelu(),
-            // Only the gated GELU is the tanh form.
-            Self::GatedGelu => x.gelu_tanh(),
-            Self::GatedSilu => x.silu(),
-        }
-    }
+    pad_token_id: Option<i32>,
+    pub eos_token_id: TokenIds,
+    decoder_start_token_id: Option<i32>,
+    /// Other names of four of the sizes, which overrule them.
+    hidden_size: Option<usize>,
+    head_dim: Option<usize>,
+    num_attention_heads: Option<usize>,
+    num_hidden_layers: Option<usize>,
 }
 
 impl Default for Config {
@@ -72,29 +55,59 @@ impl Default for Config {
             relative_attention_max_distance: 128,
             dropout_rate: 0.1,
             layer_norm_epsilon: 1e-6,
-            feed_forward_proj: FeedForwardKind::Relu,
-            tie_word_embeddings: true,
+            feed_forward_proj: "relu".into(),
+            dense_act_fn: None,
+            is_gated_act: None,
+            tie_word_embeddings: None,
             scale_decoder_outputs: None,
-            pad_token_id: 0,
-            eos_token_id: 1,
-            decoder_start_token_id: 0,
+            pad_token_id: None,
+            eos_token_id: TokenIds(vec![1]),
+            decoder_start_token_id: None,
+            hidden_size: None,
+            head_dim: None,
+            num_attention_heads: None,
+            num_hidden_layers: None,
         }
     }
 }
 
 impl Config {
-    pub fn load(source: &Source) -> Result<Self> {
-        let config: Self = source.json(CONFIG)?;
-        match config.fault() {
-            Some(fault) => Err(source.error(format!("in {CONFIG}, {fault}"))),
-            None => Ok(config),
-        }
+    pub fn load(files: &Pretrained) -> Result<Self> {
+        files.parse_config(|config: &mut Self| {
+            config.num_decoder_layers.get_or_insert(config.num_layers);
+            config.d_model = config.hidden_size.unwrap_or(config.d_model);
+            config.d_kv = config.head_dim.unwrap_or(config.d_kv);
+            config.num_heads = config.num_attention_heads.unwrap_or(config.num_heads);
+            config.num_layers = config.num_hidden_layers.unwrap_or(config.num_layers);
+            config.fault()
+        })
+    }
+
+    pub fn padding_token(&self) -> i32 {
+        self.pad_token_id.unwrap_or(0)
+    }
+
+    /// The token that the decoder reads first in training.
+    pub fn start_token(&self) -> i32 {
+        self.decoder_start_token_id.unwrap_or(0)
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.is_gated_act.unwrap_or(self.feed_forward_proj.starts_with("gated-"))
+    }
+
+    pub fn activation(&self) -> Option<Activation> {
+        self.dense_act_fn.or_else(|| match self.feed_forward_proj.as_str() {
+            // Only the gated GELU is the tanh form.
+            "gated-gelu" => Some(Activation::GeluNew),
+            name => Activation::named(name.strip_prefix("gated-").unwrap_or(name)),
+        })
     }
 
     /// The original T5 ties its output matrix to the embedding, and shrinks the decoder's output to suit. Version 5 of
     /// `transformers` saves every T5 as tied, and records the shrinking by itself.
     pub fn scales_decoder_output(&self) -> bool {
-        self.scale_decoder_outputs.unwrap_or(self.tie_word_embeddings)
+        self.scale_decoder_outputs.or(self.tie_word_embeddings).unwrap_or(true)
     }
 
     /// Sizes that are merely wrong need no check here: they will not match the weights.
@@ -109,10 +122,12 @@ impl Config {
             ("num_layers", layers, MAX_LAYERS),
             ("num_decoder_layers", decoder_layers, MAX_LAYERS),
         ];
-        let tokens = [self.pad_token_id, self.eos_token_id, self.decoder_start_token_id];
+        let tokens = [&[self.padding_token(), self.start_token()][..], &self.eos_token_id.0].concat();
         let buckets = self.relative_attention_num_buckets;
         if self.model_type != MODEL_TYPE {
-            Some(format!("the architecture is `{}`, not `{MODEL_TYPE}`", self.model_type))
+            Some(format!("the architecture is {}, not `{MODEL_TYPE}`", quoted(&self.model_type)))
+        } else if self.activation().is_none() {
+            Some(format!("`feed_forward_proj` has the unknown variant {}", quoted(&self.feed_forward_proj)))
         } else if let Some((key, size, most)) = sizes.iter().find(|(_, size, most)| !(1..=*most).contains(size)) {
             Some(format!("`{key}` must be from 1 to {most}, not {size}"))
         } else if !(0.0..1.0).contains(&self.dropout_rate) {

@@ -3,8 +3,9 @@
 use singlet::nn::Linear;
 use singlet::{AttentionOptions, DType, Tensor, Variable, autocast, autocast_dtype};
 
-use super::config::{Config, FeedForwardKind};
+use super::config::Config;
 use super::position::{Buckets, PositionBias};
+use crate::activation::Activation;
 use crate::error::Result;
 use crate::files::Weights;
 use crate::generate::{KeysAndValues, Past};
@@ -35,7 +36,7 @@ pub(super) struct Attention {
 
 pub(super) struct FeedForward {
     norm: Norm,
-    kind: FeedForwardKind,
+    activation: Activation,
     input: Linear,
     /// In T5 v1.1 and Flan-T5, a second projection that multiplies the activated one.
     linear_input: Option<Linear>,
@@ -150,21 +151,21 @@ impl Attention {
 
 impl FeedForward {
     fn load(weights: &mut Weights, config: &Config, layer: &str) -> Result<Self> {
-        let (outer, inner, kind) = (config.d_model, config.d_ff, config.feed_forward_proj);
+        let (outer, inner, is_gated) = (config.d_model, config.d_ff, config.is_gated());
         let norm = Norm::load(weights, config, &format!("{layer}.layer_norm"))?;
         let mut matrix = |part, shape| weights.linear(&format!("{layer}.DenseReluDense.{part}"), &[], shape, false);
         Ok(Self {
             norm,
-            kind,
-            input: matrix(if kind.is_gated() { "wi_0" } else { "wi" }, [inner, outer])?,
-            linear_input: kind.is_gated().then(|| matrix("wi_1", [inner, outer])).transpose()?,
+            activation: config.activation().expect("the config has been checked"),
+            input: matrix(if is_gated { "wi_0" } else { "wi" }, [inner, outer])?,
+            linear_input: is_gated.then(|| matrix("wi_1", [inner, outer])).transpose()?,
             output: matrix("wo", [outer, inner])?,
         })
     }
 
     pub fn forward(&self, x: &Tensor, dropout: f64) -> Result<Tensor> {
         let normed = self.norm.forward(x)?;
-        let mut hidden = self.kind.activate(&self.input.forward(&normed)?)?;
+        let mut hidden = self.activation.apply(&self.input.forward(&normed)?)?;
         if let Some(linear_input) = &self.linear_input {
             hidden = hidden.mul(&linear_input.forward(&normed)?)?;
         }

@@ -17,10 +17,11 @@ pub(crate) use self::text::TextT5;
 use crate::architecture::block;
 use crate::batch::{IGNORED, key_mask, padded};
 use crate::error::{Result, require};
-use crate::files::{Parts, Source, Weights};
-use crate::generate::{Decoder, Delimiters, Generated, KeysAndValues, Past, Search};
+use crate::files::{Parts, Pretrained, Weights};
+use crate::generate::{Decoder, Generated, GenerationConfig, KeysAndValues, Past, Search};
 
 pub(crate) const MODEL_TYPE: &str = "t5";
+const HEAD_WEIGHT: &str = "lm_head.weight";
 
 /// A T5 or Flan-T5 network over token ids, for training loops of your own. For text, use [`Model`](crate::Model).
 ///
@@ -28,6 +29,7 @@ pub(crate) const MODEL_TYPE: &str = "t5";
 /// end-of-text token, as the model's tokenizer leaves them.
 pub struct T5 {
     config: Config,
+    generation: GenerationConfig,
     device: Device,
     /// The token embedding of both stacks.
     shared: Variable,
@@ -54,33 +56,32 @@ struct Reading<'a> {
 impl T5 {
     /// Loads the network in the folder `name` or, if there is none, the one of that name on the Hugging Face Hub.
     pub fn load(name: impl AsRef<Path>, device: &Device) -> Result<Self> {
-        Self::from_source(&Source::open(name.as_ref())?, device)
+        Self::from_files(&Pretrained::open(name.as_ref())?, device)
     }
 
-    fn from_source(source: &Source, device: &Device) -> Result<Self> {
-        let config = Config::load(source)?;
-        let mut weights = Weights::open(source, device)?;
+    fn from_files(files: &Pretrained, device: &Device) -> Result<Self> {
+        let config = Config::load(files)?;
+        let generation = GenerationConfig::load(files, &config.eos_token_id.0, config.vocab_size)?;
+        let mut weights = Weights::open(files, device)?;
         let shape = [config.vocab_size, config.d_model];
         // Tied weights are saved once, under any of their names.
-        let aliases = ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight"];
+        let aliases = ["encoder.embed_tokens.weight", "decoder.embed_tokens.weight", HEAD_WEIGHT].map(String::from);
         let shared = weights.variable_or_alias("shared.weight", &aliases, &shape)?;
+        for name in &aliases[..2] {
+            if !weights.is_absent_or_equal(name, &shared.value())? {
+                return Err(weights
+                    .error(format!("`{name}` differs from `shared.weight`, and T5's stacks share one embedding")));
+            }
+        }
         let encoder = Stack::encoder(&mut weights, &config)?;
         let decoder = Stack::decoder(&mut weights, &config)?;
 
-        // The config alone cannot say: version 5 of `transformers` marks every T5 as tied.
-        let is_tied =
-            config.scales_decoder_output() && weights.is_absent_or_equal("lm_head.weight", &shared.value())?;
-        let head = if is_tied { shared.clone() } else { weights.variable("lm_head.weight", &shape)? };
-        Ok(Self {
-            config,
-            device: device.clone(),
-            shared,
-            encoder,
-            decoder,
-            head,
-            parts: weights.into_parts(),
-            recomputes: false,
-        })
+        // As in version 5 of `transformers`, the file says whether the head is tied, and the config does not.
+        let can_be_tied = config.scales_decoder_output() || !files.is_first_release;
+        let is_tied = can_be_tied && weights.is_absent_or_equal(HEAD_WEIGHT, &shared.value())?;
+        let head = if is_tied { shared.clone() } else { weights.variable(HEAD_WEIGHT, &shape)? };
+        let (device, parts) = (device.clone(), weights.into_parts()?);
+        Ok(Self { config, generation, device, shared, encoder, decoder, head, parts, recomputes: false })
     }
 
     /// Says whether each block runs under [`singlet::recompute`]. At first none does.
@@ -95,13 +96,10 @@ impl T5 {
             format!("{} sources came with {} targets", sources.len(), targets.len()),
         )?;
         let shift = |target: &[i32]| {
-            std::iter::once(self.config.decoder_start_token_id)
-                .chain(target.iter().copied())
-                .take(target.len())
-                .collect()
+            std::iter::once(self.config.start_token()).chain(target.iter().copied()).take(target.len()).collect()
         };
         let shifted: Vec<Vec<i32>> = targets.iter().map(|target| shift(target.as_ref())).collect();
-        self.read(sources, dropout)?.decode(&padded(&shifted, self.config.pad_token_id, &self.device)?)
+        self.read(sources, dropout)?.decode(&padded(&shifted, self.config.padding_token(), &self.device)?)
     }
 
     /// The cross-entropy of [`logits`](Self::logits), as a mean over all target tokens.
@@ -110,29 +108,33 @@ impl T5 {
         Ok(logits.cross_entropy(&padded(targets, IGNORED, &self.device)?.reshape([-1])?)?)
     }
 
-    /// Generates a target for each source: greedily with one beam, and by beam search with more.
+    /// Generates a target for each source: greedily with one beam, and by beam search with more. The
+    /// checkpoint's generation config supplies the end tokens and any penalties.
     pub fn generate(
         &self,
         sources: &[impl AsRef<[i32]>],
         beams: usize,
         max_new_tokens: usize,
     ) -> Result<Vec<Generated>> {
-        self.search(sources, Search::new(beams, max_new_tokens)?)
+        self.search(sources, Search::new(beams, max_new_tokens, &self.generation)?)
+    }
+
+    /// The token that the decoder reads first in generation.
+    fn first_token(&self) -> i32 {
+        self.generation.decoder_start_token_id.unwrap_or(self.config.start_token())
     }
 
     fn search(&self, sources: &[impl AsRef<[i32]>], search: Search) -> Result<Vec<Generated>> {
         no_grad(|| {
             let mut reading = self.read(sources, 0.0)?;
             reading.pasts.resize_with(self.decoder.blocks.len(), Past::default);
-            let delimiters =
-                Delimiters { start: self.config.decoder_start_token_id, ends: &[self.config.eos_token_id] };
-            search.run(&mut reading, sources.len(), delimiters)
+            search.run(&mut reading, &vec![&[self.first_token()][..]; sources.len()])
         })
     }
 
     /// Runs the encoder.
     fn read(&self, sources: &[impl AsRef<[i32]>], dropout: f64) -> Result<Reading<'_>> {
-        let ids = padded(sources, self.config.pad_token_id, &self.device)?;
+        let ids = padded(sources, self.config.padding_token(), &self.device)?;
         let mask = key_mask(sources, &self.device)?;
         let bias = self.encoder.position_bias.forward(0..ids.size(1)?)?;
         let view = AttentionOptions::new().mask(&mask).bias(&bias);

@@ -2,10 +2,9 @@
 
 mod best;
 mod checkpoint;
+mod evaluation;
 mod identity;
-mod order;
 mod ranks;
-mod recipe;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -20,16 +19,15 @@ use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
 use singlet::{DType, Device, Gradients, Precision, Tensor, Variable};
 
 use self::best::Best;
-pub use self::recipe::{Metric, OptimizerKind, Recipe, Span};
+pub use self::evaluation::hold_out;
 pub use self::run::{Event, Run};
-use crate::architecture::{Encoded, Task, target_count};
 use crate::data::{Example, Labels};
+use crate::encoded::{Encoded, count_terms};
 use crate::error::{Error, Result, require};
-use crate::metrics::Evaluation;
-use crate::model::{Decoding, Model};
-
-/// Evaluation stores nothing for a backward pass, so it has room for batches this many times as large.
-const EVALUATION_BATCH_FACTOR: usize = 4;
+use crate::metrics::{ClassScores, Evaluation, Outcome};
+use crate::model::{Model, require_finite};
+use crate::recipe::{Metric, OptimizerKind, Recipe, Span};
+use crate::seeds;
 
 /// What one step of training did. It serialises as a line of the training log.
 #[derive(Clone, Debug, Serialize)]
@@ -70,6 +68,10 @@ pub struct Summary {
     pub losses: Vec<f64>,
     /// The evaluation of the weights that the model ends with.
     pub evaluation: Option<Evaluation>,
+    /// For a classifier, that evaluation label by label.
+    pub classes: Vec<ClassScores>,
+    /// The step and the loss of each evaluation.
+    pub evaluation_losses: Vec<(usize, f64)>,
     /// Under [`Recipe::keep_best`], the step that those weights come from.
     pub best_step: Option<usize>,
     /// Whether [`Recipe::patience`] ran out.
@@ -86,7 +88,10 @@ pub struct Summary {
 pub struct Trainer<'a> {
     model: &'a Model,
     device: Device,
+    /// The recipe as it was given, and with what follows from it filled in.
+    given_recipe: Recipe,
     recipe: Recipe,
+    began_in_first_release: bool,
     /// Those that are not frozen.
     parameters: Vec<(String, Variable)>,
     world: World,
@@ -97,6 +102,8 @@ pub struct Trainer<'a> {
     /// The order of `training`, and the epoch that it was shuffled for.
     order: (Vec<usize>, Option<usize>),
     held_out: Option<(&'a [Example], Vec<Encoded>)>,
+    /// The evaluation after the last step, if it had one.
+    outcome: Option<Outcome>,
     best: Option<Best>,
     summary: Summary,
     /// Whether the host records each step while the device runs the one before. That is sound only if nothing else uses
@@ -125,6 +132,7 @@ impl<'a> Trainer<'a> {
         mut recipe: Recipe,
     ) -> Result<Self> {
         recipe.check()?;
+        let given_recipe = recipe.clone();
         let watched = recipe.keep_best.or(recipe.patience.map(|_| Metric::Loss));
         recipe.eval_every = recipe.eval_every.or(watched.map(|_| Span::Epochs(1)));
         require(
@@ -132,21 +140,14 @@ impl<'a> Trainer<'a> {
             "evaluating during training, keeping the best model and stopping early need evaluation data\n\
              help: pass --eval FILE",
         )?;
-        require(
-            model.task() != Task::Classify || watched != Some(Metric::RougeL),
-            "a classifier generates no text, so it has no rouge_l\nhelp: keep the best accuracy or eval_loss",
-        )?;
-        let has_targets = held_out.into_iter().flatten().any(|example| example.target.is_some());
-        require(
-            has_targets || watched.is_none_or(|metric| metric == Metric::Loss),
-            "the evaluation data has no targets, so its only metric is eval_loss\nhelp: pass --target-column",
-        )?;
-
-        if let Some(held_out) = held_out.filter(|_| model.task() != Task::Classify) {
-            Labels::of(training).warn_of_unseen(held_out);
+        if let Some(held_out) = held_out {
+            evaluation::check(model, held_out, watched)?;
+            if model.task().generates() {
+                Labels::of(training).warn_of_unseen(held_out);
+            }
         }
         let mut training = model.encode(training, "training")?;
-        training.retain(|example| !example.target.ids.is_empty());
+        training.retain(|example| example.target.terms() > 0);
         let mut parameters = model.named_parameters();
         parameters.retain(|(_, parameter)| parameter.is_trainable());
         require(!parameters.is_empty(), "every parameter of the model is frozen")?;
@@ -161,13 +162,16 @@ impl<'a> Trainer<'a> {
             held_out: held_out
                 .map(|examples| Ok::<_, Error>((examples, model.encode(examples, "evaluation")?)))
                 .transpose()?,
+            outcome: None,
             best: watched.map(Best::new),
             summary: Summary {
                 parameters_without_gradient: parameters.iter().map(|(name, _)| name.clone()).collect(),
                 ..Summary::default()
             },
             parameters,
+            given_recipe,
             recipe,
+            began_in_first_release: false,
             looks_ahead: false,
             recorded: None,
         })
@@ -182,6 +186,14 @@ impl<'a> Trainer<'a> {
     ///
     /// A loss or gradient that is not finite, unless a lower loss scale mends it, is an error and changes no weight.
     pub fn step(&mut self) -> Result<Option<Step>> {
+        let Some(mut step) = self.advance()? else { return Ok(None) };
+        step.is_best = self.evaluate_if_due()?;
+        step.evaluation = self.evaluation();
+        Ok(Some(step))
+    }
+
+    /// The next step, without its evaluation.
+    fn advance(&mut self) -> Result<Option<Step>> {
         if self.is_over() {
             return Ok(None);
         }
@@ -194,29 +206,24 @@ impl<'a> Trainer<'a> {
         let number = done + 1;
         self.summary.steps = number;
         self.summary.losses.push(loss);
-        self.summary.evaluation = if self.pauses_after(number) { self.evaluate()? } else { None };
-
-        let mut is_best = false;
-        if let (Some(best), Some(evaluation)) = (&mut self.best, self.summary.evaluation) {
-            is_best = best.observe(number, evaluation) && self.recipe.keep_best.is_some();
-            if is_best {
-                best.keep(self.model)?;
-            }
-            let out_of_patience = self.recipe.patience.is_some_and(|patience| best.evaluations_since >= patience);
-            self.summary.stopped_early = out_of_patience && number < self.total_steps();
-        }
-        let evaluation = self.summary.evaluation;
+        self.outcome = None;
+        let (evaluation, is_best) = (None, false);
         Ok(Some(Step { number, loss, grad_norm, learning_rate, seconds, communication_seconds, evaluation, is_best }))
     }
 
-    /// Ends the run. Under [`Recipe::keep_best`] it puts the best weights back into the model.
+    /// Ends the run. Under [`Recipe::keep_best`] it puts the best weights back into the model. Weights that are not
+    /// finite are an error.
     pub fn finish(self) -> Result<Summary> {
         drop(self.recorded);
-        let mut summary = self.summary;
+        let (mut summary, mut outcome) = (self.summary, self.outcome);
         if let Some(best) = self.best.filter(|_| self.recipe.keep_best.is_some())
-            && let Some((step, evaluation)) = best.restore(self.model)?
+            && let Some((step, best)) = best.restore(self.model)?
         {
-            (summary.best_step, summary.evaluation) = (Some(step), Some(evaluation));
+            (summary.best_step, outcome) = (Some(step), Some(best));
+        }
+        require_finite(&self.model.state())?;
+        if let Some(scores) = outcome.map(|outcome| outcome.scores(self.model.labels())) {
+            (summary.evaluation, summary.classes) = (Some(scores.evaluation), scores.classes);
         }
         Ok(summary)
     }
@@ -289,10 +296,10 @@ impl<'a> Trainer<'a> {
     fn record(&mut self, done: usize) -> Result<(Tensor, Gradients)> {
         let (epoch, position) = (done / self.steps_per_epoch(), done % self.steps_per_epoch());
         if self.recipe.shuffle && self.order.1 != Some(epoch) {
-            self.order = (order::shuffled(self.training.len(), self.recipe.seed, epoch), Some(epoch));
+            self.order = (seeds::shuffled(self.training.len(), self.recipe.seed, epoch), Some(epoch));
         }
         let indices = self.order.0.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
-        singlet::manual_seed(order::seed_of_step(self.recipe.seed, done, self.world.rank()));
+        singlet::manual_seed(seeds::seed_of_step(self.recipe.seed, done, self.world.rank()));
         self.differentiate(&indices.map(|&index| &self.training[index]).collect::<Vec<_>>())
     }
 
@@ -303,7 +310,7 @@ impl<'a> Trainer<'a> {
             if batch.is_empty() {
                 return Ok((Tensor::zeros(&[], DType::F32, &self.device)?, Gradients::default()));
             }
-            let share = (self.world.size() * target_count(batch)) as f64 / target_count(rows) as f64;
+            let share = (self.world.size() * count_terms(batch)) as f64 / count_terms(rows) as f64;
             let loss = self.model.loss(batch, self.recipe.dropout)?.mul(share)?;
             let gradients = self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))?;
             Ok((loss, gradients))
@@ -320,15 +327,6 @@ impl<'a> Trainer<'a> {
             losses.push(loss);
         }
         Ok((Tensor::stack(&losses, 0)?.sum(.., false)?, gradients))
-    }
-
-    fn evaluate(&self) -> Result<Option<Evaluation>> {
-        let batch_size = self.recipe.batch_size.saturating_mul(EVALUATION_BATCH_FACTOR);
-        let decoding = Decoding { batch_size, ..Decoding::default() };
-        let Some((examples, encoded)) = &self.held_out else { return Ok(None) };
-        let own =
-            self.model.tally(ranks::share(examples, &self.world), ranks::share(encoded, &self.world), &decoding)?;
-        Ok(Some(Evaluation::of(&self.world.all_gather(own)?)))
     }
 }
 

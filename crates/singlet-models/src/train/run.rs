@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use singlet::distributed::World;
 
+use super::checkpoint::Beginning;
 use super::identity::Identity;
-use super::{Recipe, Step, Summary, Trainer, ranks};
+use super::{Step, Summary, Trainer, evaluation, ranks};
 use crate::data::Example;
 use crate::error::{Error, Result, require};
 use crate::files::Destination;
 use crate::model::Model;
+use crate::recipe::Recipe;
 
 /// The time between checkpoints, unless a number of steps is given.
 const SAVE_INTERVAL: Duration = Duration::from_secs(600);
@@ -120,11 +122,19 @@ impl<'a> Run<'a> {
     ) -> Result<(Model, Summary), E> {
         let _claim = self.own_destination().map(Destination::claim).transpose()?;
         let mut keeper = self.destination.map(Keeper::new);
+        let first_release = self.destination.and_then(Beginning::of).filter(|beginning| beginning.is_first_release);
         // For each device that was lost, the step of the checkpoint at the time.
         let mut setbacks = Vec::new();
         loop {
-            let (recipe, model) = patiently(&mut prepare, if setbacks.is_empty() { &[] } else { &REOPENING_PAUSES })?;
-            match self.train_on_one_device(&model, recipe, keeper.as_mut(), &mut observe) {
+            let (mut recipe, mut model) =
+                patiently(&mut prepare, if setbacks.is_empty() { &[] } else { &REOPENING_PAUSES })?;
+            if let Some(beginning) = &first_release {
+                if !recipe.is_resumed {
+                    recipe = beginning.keep_defaults(recipe, &model.recipe());
+                }
+                model = model.into_first_release(self.training)?;
+            }
+            match self.train_on_one_device(&model, recipe, first_release.is_some(), keeper.as_mut(), &mut observe) {
                 Ok(summary) => return Ok((model, Summary { lost_devices: setbacks.len(), ..summary })),
                 Err(Failure::Ours(Error::Compute(singlet::Error::DeviceLost { device, reason })))
                     if self.is_alone() =>
@@ -150,12 +160,13 @@ impl<'a> Run<'a> {
         &self,
         model: &Model,
         recipe: Recipe,
+        began_in_first_release: bool,
         mut keeper: Option<&mut Keeper>,
         observe: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, Failure<E>> {
         let world = self.world.cloned().unwrap_or_default();
         let mut trainer = Trainer::in_world(world.clone(), model, self.training, self.held_out, recipe)?;
-        trainer.looks_ahead = self.is_alone();
+        (trainer.looks_ahead, trainer.began_in_first_release) = (self.is_alone(), began_in_first_release);
         if let Some(keeper) = &mut keeper {
             keeper.start(&mut trainer, self.training)?;
         }
@@ -168,11 +179,24 @@ impl<'a> Run<'a> {
         let (total_steps, rows) = (trainer.total_steps(), self.training.len());
         let parameters: usize = trainer.parameters.iter().map(|(_, parameter)| parameter.value().len()).sum();
         tracing::info!("training {parameters} parameters on {rows} examples for {total_steps} steps");
+        tracing::info!("recipe: {}", trainer.recipe);
+        self.warn_of_idle_settings(&trainer);
         observe(Event::Started { total_steps, steps_done: trainer.summary.steps }).map_err(Failure::Callers)?;
 
+        // The checkpoint may be from a step whose evaluation failed.
+        if let Err(error) = trainer.evaluate_if_due() {
+            return Err(self.save_before_failing(trainer, keeper, error).into());
+        }
         while !ranks::anywhere(self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed)), &world)?
-            && let Some(step) = trainer.step()?
+            && let Some(mut step) = trainer.advance()?
         {
+            match trainer.evaluate_if_due() {
+                Ok(is_best) => (step.is_best, step.evaluation) = (is_best, trainer.evaluation()),
+                Err(error) => {
+                    _ = observe(Event::Stepped(&step));
+                    return Err(self.save_before_failing(trainer, keeper, error).into());
+                }
+            }
             let observed = observe(Event::Stepped(&step));
             if let Some(keeper) = &mut keeper {
                 let is_due = match self.save_every {
@@ -198,7 +222,45 @@ impl<'a> Run<'a> {
         }
         let summary = trainer.finish()?;
         self.own_destination().map(|destination| model.save(destination)).transpose()?;
+        if !interrupted {
+            evaluation::warn_if_nothing_was_learnt(model.task(), &summary, self.training, self.held_out);
+        }
         Ok(Summary { interrupted, ..summary })
+    }
+
+    /// Saves the work that an evaluation's `error` would otherwise lose, and gives the error back.
+    fn save_before_failing(&self, mut trainer: Trainer, keeper: Option<&mut Keeper>, error: Error) -> Error {
+        let Some(keeper) = keeper.filter(|_| !evaluation::spoils_model(&error)) else { return error };
+        let (model, destination) = (trainer.model, keeper.destination);
+        let saved = tolerate_failed_save(keeper.save(&mut trainer)).and_then(|()| trainer.finish());
+        match saved.and_then(|_| self.own_destination().map(|destination| model.save(destination)).transpose()) {
+            Ok(_) => {
+                tracing::warn!("evaluation failed, and the model has been saved in {}", destination.path().display())
+            }
+            Err(cause) => tracing::warn!("evaluation failed, and the model could not be saved: {cause}"),
+        }
+        error
+    }
+
+    fn warn_of_idle_settings(&self, trainer: &Trainer) {
+        let (recipe, total) = (&trainer.given_recipe, trainer.total_steps());
+        if recipe.warmup >= total {
+            tracing::warn!(
+                "the run ends within its warm-up of {} steps, so it never reaches its learning rate",
+                recipe.warmup
+            );
+        }
+        let interval = trainer.recipe.eval_every.map(|span| span.steps(trainer.steps_per_epoch()));
+        let evaluations = interval.map_or(1, |interval| total.div_ceil(interval));
+        let settings = [
+            ("--save-every", self.save_every.is_some_and(|interval| interval.get() > total)),
+            ("--eval-every", recipe.eval_every.is_some() && interval > Some(total)),
+            ("--keep-best", recipe.keep_best.is_some() && evaluations == 1),
+            ("--patience", recipe.patience.is_some_and(|patience| patience >= evaluations - 1)),
+        ];
+        for (flag, _) in settings.iter().filter(|(_, is_idle)| *is_idle) {
+            tracing::warn!("{flag} has no effect in a run of {total} step(s)");
+        }
     }
 
     fn is_alone(&self) -> bool {
@@ -225,7 +287,7 @@ impl<'a> Keeper<'a> {
             Some(identity) => identity,
             None => self.identity.insert(Identity::of(trainer, training).with_files(trainer.model, self.destination)?),
         };
-        trainer.model.require_base_kept(self.destination)?;
+        trainer.model.check_savable(self.destination)?;
         if self.has_checkpoint {
             trainer.resume(&self.destination.checkpoint(), identity)?;
             self.saved_step = Some(trainer.summary.steps);

@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use proptest::test_runner::TestRunner;
 use singlet::Device;
 
-use super::{Event, Metric, Run, Span, Summary};
+use super::{Event, Run, Summary};
 use crate::data::Example;
 use crate::testing::{damaged, seeded};
 use crate::{ClassifierSize, Destination, Model, Result};
+use crate::{Metric, Span};
 
 fn train(destination: &Destination, stop_after: usize) -> Result<Summary> {
     let examples = [Example::new("it purrs", "cat"), Example::new("it barks", "dog")];

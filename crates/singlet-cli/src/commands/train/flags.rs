@@ -7,30 +7,33 @@ use clap::{Args, ValueEnum};
 use singlet::Device;
 use singlet_models::data::Example;
 use singlet_models::{
-    ClassifierSize, Metric, Model, OptimizerKind, PointerGeneratorSize, Preprocessing, Recipe, Schedule, Span, Task,
+    ClassifierSize, Head, HeadOptions, LoraOptions, Model, PointerGeneratorSize, Preprocessing, Task,
 };
 
+use super::recipe_flags::RecipeFlags;
 use crate::options::{ColumnFlags, PrecisionFlag, positive};
 use crate::terminal::BadInput;
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Flags {
-    /// A folder, a name on the Hugging Face Hub, or pointer-generator [default: a small transformer, trained from scratch]
+    /// A model's or an adapter's folder, a name on the Hugging Face Hub, or pointer-generator [default: a small transformer, trained from scratch]
     #[arg(long, value_name = "NAME|DIR", help_heading = "Model")]
     pub model: Option<PathBuf>,
-    /// [default: what the model suits]
+    /// What the model is to make of a text [default: what the model suits]
     #[arg(long, help_heading = "Model")]
     task: Option<TaskName>,
+    /// An encoder's head: linear, or the standard one of transformers, to train it further there [default: the model's own, or else linear]
+    #[arg(long, help_heading = "Model")]
+    head: Option<HeadName>,
     /// The width of the embeddings of a model trained from scratch [default: 64; pointer-generator: 300]
     #[arg(long, value_name = "N", value_parser = positive, help_heading = "Model")]
     embedding_size: Option<usize>,
     /// The width of its feed-forward blocks or LSTMs [default: 128; pointer-generator: 100]
     #[arg(long, value_name = "N", value_parser = positive, help_heading = "Model")]
     hidden_size: Option<usize>,
-    /// Freeze the model, and train adapters of this rank beside its linear layers
-    #[arg(long, value_name = "RANK", value_parser = positive, help_heading = "Model")]
-    pub lora: Option<usize>,
+    #[command(flatten, next_help_heading = "Model")]
+    pub lora: LoraFlags,
     /// Compute each layer's activations again in the backward pass, to save memory
     #[arg(long, help_heading = "Model")]
     pub recompute: bool,
@@ -46,19 +49,35 @@ pub struct Flags {
 }
 
 #[derive(Args)]
+pub struct LoraFlags {
+    /// Freeze the model, and train adapters of this rank beside its linear layers
+    #[arg(id = "lora", long, value_name = "RANK", value_parser = positive)]
+    pub rank: Option<usize>,
+    /// Scale the adapters' updates by this over the rank [default: twice the rank]
+    #[arg(long, value_name = "ALPHA", requires = "lora")]
+    lora_alpha: Option<f64>,
+    /// The layers to adapt, by the ends of their names, such as q_proj,v_proj [default: all linear layers]
+    #[arg(long, alias = "lora-target-modules", value_name = "NAMES", value_delimiter = ',', requires = "lora")]
+    lora_targets: Vec<String>,
+}
+
+#[derive(Args)]
 pub struct DataFlags {
-    /// A CSV, TSV or JSON Lines file to train on [default: the embedded banking sample]
+    /// A CSV, TSV, JSON, JSON Lines or Parquet file to train on [default: the embedded banking sample]
     #[arg(long, value_name = "FILE")]
     pub data: Option<PathBuf>,
     /// A file to evaluate on [default: none with --data, or else the sample's test rows]
     #[arg(long, value_name = "FILE")]
     pub eval: Option<PathBuf>,
+    /// Evaluate on this share of the data, such as 0.1, and train on the rest
+    #[arg(long, value_name = "FRACTION", conflicts_with = "eval")]
+    pub eval_split: Option<f64>,
     #[command(flatten)]
     pub columns: ColumnFlags,
     /// Put this before every text; saved with the model
     #[arg(long, value_name = "TEXT")]
     prefix: Option<String>,
-    /// Truncate texts to this many tokens; saved with the model [default: 512]
+    /// Truncate texts to this many tokens; saved with the model [default: 512, or as many as the model takes]
     #[arg(long, value_name = "N", value_parser = positive)]
     max_length: Option<usize>,
     /// Truncate targets to this many tokens; saved with the model [default: 128]
@@ -67,62 +86,13 @@ pub struct DataFlags {
 }
 
 #[derive(Args)]
-pub struct RecipeFlags {
-    /// Train for this many updates
-    #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "epochs")]
-    steps: Option<usize>,
-    /// Train for this many passes over the data [default: 3; pointer-generator: 60]
-    #[arg(long, value_name = "N", value_parser = positive)]
-    epochs: Option<usize>,
-    /// Examples in one forward and backward pass [default: 8; small transformer: 16; pointer-generator: 32]
-    #[arg(long, value_name = "N", value_parser = positive)]
-    batch_size: Option<usize>,
-    /// Batches to one update, weighted by tokens so that it equals the larger batch
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = 1)]
-    accumulate: usize,
-    /// Take the rows in file order
-    #[arg(long)]
-    no_shuffle: bool,
-    /// Seeds the initial weights, the order of the rows and dropout
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
-    /// The update rule
-    #[arg(long, default_value = "adamw", ignore_case = true)]
-    optimizer: OptimizerName,
-    /// The learning rate [default: 0.001]
-    #[arg(long, alias = "learning-rate", value_name = "RATE")]
-    lr: Option<f64>,
-    /// [default: 0.01 for adamw, or else 0]
-    #[arg(long, value_name = "RATE")]
-    weight_decay: Option<f64>,
-    /// How the learning rate falls after the warm-up
-    #[arg(long, default_value = "constant")]
-    schedule: ScheduleName,
-    /// Steps over which the learning rate rises from zero
-    #[arg(long, value_name = "STEPS", default_value_t = 0)]
-    warmup: usize,
-    /// Clip the gradients to this norm
-    #[arg(long, value_name = "NORM")]
-    clip: Option<f64>,
-    /// [default: the model's own]
-    #[arg(long, value_name = "PROBABILITY")]
-    dropout: Option<f64>,
-    /// Evaluate every N steps or every epoch, and not only at the end
-    #[arg(long, value_name = "N|epoch", value_parser = interval)]
-    eval_every: Option<Span>,
-    /// End with, and save, the model that evaluated best by this metric
-    #[arg(long, value_name = "METRIC")]
-    keep_best: Option<MetricName>,
-    /// Stop after N evaluations in a row without improvement in that metric, or else in eval_loss
-    #[arg(long, value_name = "N", value_parser = positive)]
-    patience: Option<usize>,
-}
-
-#[derive(Args)]
 pub struct OutputFlags {
     /// Save the model, and a checkpoint to resume from, in this folder
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// Save the LoRA adapter alone in --out, without the merged model
+    #[arg(long, requires = "out", requires = "lora")]
+    pub adapter_only: bool,
     /// Write the checkpoint every N steps [default: every ten minutes]
     #[arg(long, value_name = "N", requires = "out")]
     pub save_every: Option<NonZeroUsize>,
@@ -145,37 +115,15 @@ enum TaskName {
     Seq2seq,
     Classify,
     Causal,
+    Regression,
+    #[value(aliases = ["multilabel", "multi_label"])]
+    MultiLabel,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum OptimizerName {
-    Adamw,
-    Adam,
-    Sgd,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ScheduleName {
-    Constant,
+enum HeadName {
     Linear,
-    Cosine,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum MetricName {
-    #[value(aliases = ["loss", "eval-loss"])]
-    EvalLoss,
-    Accuracy,
-    #[value(alias = "rouge-l")]
-    RougeL,
-}
-
-fn interval(text: &str) -> Result<Span, &'static str> {
-    match text {
-        "epoch" => Ok(Span::Epochs(1)),
-        _ => positive(text).map(Span::Steps).map_err(|_| "expected a number of steps, or `epoch`"),
-    }
+    Standard,
 }
 
 impl Flags {
@@ -184,6 +132,8 @@ impl Flags {
             TaskName::Seq2seq => Task::Seq2Seq,
             TaskName::Classify => Task::Classify,
             TaskName::Causal => Task::Causal,
+            TaskName::Regression => Task::Regression,
+            TaskName::MultiLabel => Task::MultiLabel,
         })
     }
 
@@ -197,13 +147,23 @@ impl Flags {
         let resize = |embedding: &mut usize, hidden: &mut usize| {
             (*embedding, *hidden) = (self.embedding_size.unwrap_or(*embedding), self.hidden_size.unwrap_or(*hidden));
         };
+        let mut options = HeadOptions::default();
+        options.task = self.task();
+        options.head = self.head.map(|head| match head {
+            HeadName::Linear => Head::Linear,
+            HeadName::Standard => Head::Standard,
+        });
         Ok(match &self.model {
             None => {
                 let mut size = ClassifierSize::default();
                 resize(&mut size.embedding_size, &mut size.hidden_size);
-                Model::classifier(examples, size, device)?
+                Model::classifier_with(examples, size, options, device)?
             }
             Some(_) if self.pretrained().is_none() => {
+                anyhow::ensure!(
+                    options.head.is_none() && options.task.is_none_or(|task| task == Task::Seq2Seq),
+                    BadInput("`pointer-generator` is a model for --task seq2seq, and has no choice of --head".into())
+                );
                 let mut size = PointerGeneratorSize::default();
                 resize(&mut size.embedding_size, &mut size.hidden_size);
                 Model::pointer_generator(examples, size, device)?
@@ -212,7 +172,7 @@ impl Flags {
                 let cause = "--embedding-size and --hidden-size cannot be used with a model that is already trained";
                 anyhow::bail!(BadInput(cause.into()))
             }
-            Some(name) => Model::load_for(name, examples, device)?,
+            Some(name) => Model::load_with(name, examples, options, device)?,
         })
     }
 }
@@ -227,36 +187,11 @@ impl DataFlags {
     }
 }
 
-impl RecipeFlags {
-    /// The model's `recipe`, overruled by the flags.
-    pub fn apply(&self, mut recipe: Recipe) -> Recipe {
-        recipe.length = self.steps.map(Span::Steps).or(self.epochs.map(Span::Epochs)).unwrap_or(recipe.length);
-        recipe.batch_size = self.batch_size.unwrap_or(recipe.batch_size);
-        recipe.accumulate = self.accumulate;
-        recipe.shuffle = !self.no_shuffle;
-        recipe.seed = self.seed;
-        recipe.optimizer = match self.optimizer {
-            OptimizerName::Adamw => OptimizerKind::AdamW,
-            OptimizerName::Adam => OptimizerKind::Adam,
-            OptimizerName::Sgd => OptimizerKind::Sgd,
-        };
-        recipe.learning_rate = self.lr.unwrap_or(recipe.learning_rate);
-        recipe.weight_decay = self.weight_decay;
-        recipe.schedule = match self.schedule {
-            ScheduleName::Constant => Schedule::Constant,
-            ScheduleName::Linear => Schedule::Linear,
-            ScheduleName::Cosine => Schedule::Cosine,
-        };
-        recipe.warmup = self.warmup;
-        recipe.clip = self.clip;
-        recipe.dropout = self.dropout.unwrap_or(recipe.dropout);
-        recipe.eval_every = self.eval_every;
-        recipe.keep_best = self.keep_best.map(|metric| match metric {
-            MetricName::EvalLoss => Metric::Loss,
-            MetricName::Accuracy => Metric::Accuracy,
-            MetricName::RougeL => Metric::RougeL,
-        });
-        recipe.patience = self.patience;
-        recipe
+impl LoraFlags {
+    pub fn options(&self) -> Option<LoraOptions> {
+        let mut options = LoraOptions::new(self.rank?);
+        options.alpha = self.lora_alpha;
+        options.targets = self.lora_targets.iter().map(|target| target.trim().into()).collect();
+        Some(options)
     }
 }

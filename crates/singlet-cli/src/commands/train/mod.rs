@@ -1,42 +1,47 @@
 //! `singlet train`.
 
 mod flags;
+mod memory;
 mod progress;
+mod recipe_flags;
 mod signals;
+mod summary;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
+use singlet::Device;
 use singlet::distributed::World;
-use singlet::{Device, DeviceOptions, Report};
 use singlet_models::data::{self, Example};
-use singlet_models::{Destination, Event, Model, Run, Summary, Task};
+use singlet_models::{Destination, Event, Model, Run, Task, hold_out};
 
 pub use self::flags::Flags;
-use self::flags::{DataFlags, OutputFlags};
+use self::flags::OutputFlags;
+use self::memory::Needs;
 use self::progress::Progress;
 use self::signals::Signals;
-use crate::terminal::{self, BadInput, Interrupted, print, print_field};
-use crate::{curve, options};
+use self::summary::Ending;
+use crate::options::{DeviceRequest, note_whole_texts};
+use crate::terminal::{self, BadInput, Interrupted};
 
-pub fn run(flags: Flags, device_options: DeviceOptions, profile: Option<PathBuf>) -> Result<()> {
-    let (start, signals) = (Instant::now(), Signals::default());
+pub fn run(flags: Flags, request: DeviceRequest) -> Result<()> {
+    let signals = Signals::default();
     let (summary, printed) = World::run(|world| -> Result<_> {
+        let mut request = request.clone();
         if world.size() > 1 {
             terminal::speak_as(world.rank());
         }
-        let own_profile = profile.filter(|_| world.rank() > 0).map(|file| trace_of_rank(&file, world.rank()));
-        let device_options = own_profile.into_iter().fold(device_options, DeviceOptions::profile);
-        let (model, summary, report) = train(&flags, &device_options, world, &signals)?;
-        let seconds = start.elapsed().as_secs_f64();
+        if let Some(file) = request.profile().filter(|_| world.rank() > 0) {
+            request = request.clone().with_profile(trace_of_rank(file, world.rank()));
+        }
+        let ending = train(&flags, &request, world, &signals)?;
         let printed = match (world.rank(), flags.output.json) {
-            (0, true) => print_json(&summary, &model, world, seconds, &report),
-            (0, false) => print_summary(&summary, seconds, &report),
+            (0, true) => ending.print_json(),
+            (0, false) => ending.print(),
             _ => Ok(()),
         };
-        Ok((summary, printed))
+        Ok((ending.summary, printed))
     })?;
     // Ctrl-C also ends whatever reads the output, and the status should still say that the run is unfinished.
     ensure!(!summary.interrupted, Interrupted { step: summary.steps, status: signals.status() });
@@ -48,25 +53,28 @@ fn trace_of_rank(file: &Path, rank: usize) -> PathBuf {
     file.with_extension(rank.to_string()).with_added_extension(file.extension().unwrap_or_default())
 }
 
-fn train(
-    flags: &Flags,
-    device_options: &DeviceOptions,
-    world: &World,
-    signals: &Signals,
-) -> Result<(Model, Summary, Report)> {
-    let (training, held_out) = examples(&flags.data, flags.pretrained())?;
-    refuse_log_over_data(flags)?;
+fn train(flags: &Flags, request: &DeviceRequest, world: &World, signals: &Signals) -> Result<Ending> {
+    let start = Instant::now();
+    let (training, held_out) = examples(flags)?;
     let destination = destination(&flags.output)?;
+    refuse_overlap(flags, request, destination.as_ref())?;
+    // Without data or a model of the user's own, the run is only a demonstration.
+    if destination.is_none() && (flags.model.is_some() || flags.data.data.is_some()) {
+        terminal::warning("there is no --out, so the trained model will be discarded");
+    }
     let mut run = Run::new(&training);
     (run.held_out, run.destination) = (held_out.as_deref(), destination.as_ref());
     (run.save_every, run.stop, run.world) = (flags.output.save_every, Some(&*signals.stop), Some(world));
 
-    let (mut device, mut progress) = (None, None);
+    let (mut device, mut prepared, mut progress) = (None, None, None);
     let prepare = || {
         // A lost device gives its memory back before the next is opened.
         device = None;
-        let model = model(flags, &training, device.insert(options::open(device_options.clone())?))?;
-        Ok((flags.recipe.apply(model.recipe()), model))
+        let model = model(flags, &training, device.insert(request.open()?))?;
+        let defaults = destination.iter().fold(model.recipe(), |defaults, destination| destination.recipe_or(defaults));
+        let recipe = flags.recipe.apply(defaults);
+        prepared = Some((Needs::of(&model, &recipe), recipe.clone()));
+        Ok((recipe, model))
     };
     let observe = |event: Event| match event {
         Event::Started { total_steps, steps_done, .. } => {
@@ -81,121 +89,86 @@ fn train(
         Event::Stepped(step) => progress.as_mut().map_or(Ok(()), |progress| progress.record(step)),
         _ => Ok(()),
     };
-    let (model, summary) = run.train(prepare, observe)?;
+    let outcome = run.train(prepare, observe);
     drop(progress);
-    if let Some(destination) = &destination {
-        terminal::note(format_args!("saved the model in {}", destination.path().display()));
+    let (needs, recipe) = prepared.unzip();
+    let (model, summary) = outcome.map_err(|error| memory::advise(error, needs, flags))?;
+    match &destination {
+        Some(destination) => terminal::note(format_args!("saved the model in {}", destination.path().display())),
+        None => terminal::note("the model was not saved; to keep one, pass --out DIR"),
     }
-    Ok((model, summary, device.expect("the model was prepared on it").report()))
-}
-
-fn print_json(summary: &Summary, model: &Model, world: &World, seconds: f64, report: &Report) -> Result<()> {
-    terminal::print_json(&json!({
-        "steps": summary.steps,
-        "loss": summary.losses.last(),
-        "accuracy": summary.evaluation.and_then(|evaluation| evaluation.accuracy),
-        "eval_loss": summary.evaluation.map(|evaluation| evaluation.loss),
-        "rouge_l": summary.evaluation.and_then(|evaluation| evaluation.rouge_l),
-        "best_step": summary.best_step,
-        "stopped_early": summary.stopped_early,
-        "interrupted": summary.interrupted,
-        "lost_devices": summary.lost_devices,
-        "precision": model.precision(),
-        "parameters": model.parameter_count(),
-        "parameters_without_gradient": summary.parameters_without_gradient,
-        "skipped_steps": summary.skipped_steps,
-        "ranks": world.size(),
-        "seconds": seconds,
-        "report": report,
-    }))
+    let (recipe, device) = recipe.zip(device).expect("the model was prepared");
+    Ok(Ending {
+        model,
+        recipe,
+        summary,
+        report: device.report(),
+        ranks: world.size(),
+        seconds: start.elapsed().as_secs_f64(),
+    })
 }
 
 /// The examples to train on, and those to evaluate on.
-fn examples(flags: &DataFlags, model: Option<&Path>) -> Result<(Vec<Example>, Option<Vec<Example>>)> {
-    let are_whole_texts = model.map_or(Ok(false), |model| flags.columns.are_whole_texts(model))?;
-    let read = |path: &PathBuf| flags.columns.read(path, are_whole_texts);
+fn examples(flags: &Flags) -> Result<(Vec<Example>, Option<Vec<Example>>)> {
+    let own_task = flags.pretrained().map(Model::task_of).transpose()?;
+    let (task, flags) = (flags.task().or(own_task).unwrap_or(Task::Classify), &flags.data);
+    let read = |path: &PathBuf| flags.columns.read(path, task);
     let (training, held_out) = match &flags.data {
         Some(path) => (read(path)?, None),
         None if flags.columns.any() => bail!(BadInput("the column flags need a file: pass --data".into())),
         None => {
             terminal::note("data: the embedded sample of BANKING77 (PolyAI, CC BY 4.0)");
             let (mut training, mut test) = data::banking_sample();
-            if are_whole_texts {
+            if task == Task::Causal {
                 training.iter_mut().chain(&mut test).for_each(|example| example.target = None);
             }
             (training, Some(test))
         }
     };
+    note_whole_texts(&training);
+    if let Some(fraction) = flags.eval_split {
+        let (training, held_out) = hold_out(training, fraction)?;
+        terminal::note(format_args!("holding out {} rows to evaluate on", held_out.len()));
+        return Ok((training, Some(held_out)));
+    }
     Ok((training, flags.eval.as_ref().map(read).transpose()?.or(held_out)))
 }
 
-/// The log and the data can both be JSON Lines, so one is easily typed for the other.
-fn refuse_log_over_data(flags: &Flags) -> Result<()> {
-    let resolved = |path: &Option<_>| path.as_deref().and_then(|path: &Path| path.canonicalize().ok());
-    if let Some(log) = resolved(&flags.output.log) {
-        let is_data = [&flags.data.data, &flags.data.eval].into_iter().filter_map(resolved).any(|data| data == log);
-        ensure!(!is_data, BadInput(format!("--log would overwrite the data in {}", log.display())));
-    }
-    Ok(())
+fn refuse_overlap(flags: &Flags, request: &DeviceRequest, destination: Option<&Destination>) -> Result<()> {
+    let own = || request.files().writes("--log", &flags.output.log);
+    // The model's own folder may be --out, for training in place.
+    own().reads_model(flags.pretrained())?.check()?;
+    let all = own().writes("--out", destination.map(Destination::files).unwrap_or_default());
+    all.reads("the data", flags.data.data.iter().chain(&flags.data.eval)).check()
 }
 
 fn destination(flags: &OutputFlags) -> Result<Option<Destination>> {
-    let open = |folder| match (flags.resume, flags.overwrite) {
+    let Some(folder) = &flags.out else { return Ok(None) };
+    let destination = match (flags.resume, flags.overwrite) {
         (true, overwrite) => Destination::resuming(folder, overwrite),
         (false, true) => Destination::overwriting(folder),
         (false, false) => Destination::new(folder),
-    };
-    Ok(flags.out.as_ref().map(open).transpose()?)
+    }?;
+    Ok(Some(if flags.adapter_only { destination.adapter_only() } else { destination }))
 }
 
 fn model(flags: &Flags, training: &[Example], device: &Device) -> Result<Model> {
-    singlet::manual_seed(flags.recipe.seed);
+    singlet::manual_seed(flags.recipe.seed.unwrap_or(0));
     let mut model = flags.open_model(training, device)?;
     flags.data.columns.check(&model)?;
-    if let Some(task) = flags.task().filter(|&task| task != model.task()) {
-        let name = flags.model.as_ref().map_or("the default model".into(), |name| format!("`{}`", name.display()));
-        bail!(BadInput(format!(
-            "{name} is a model for --task {}, not {task}\nhelp: leave out --task, or choose another --model",
-            model.task()
-        )));
-    }
     ensure!(
-        model.task() != Task::Classify || flags.data.max_target_length.is_none(),
-        BadInput("a classifier's targets are labels, so --max-target-length does not apply".into())
+        model.task().generates() || flags.data.max_target_length.is_none(),
+        BadInput("this model's targets are not texts, so --max-target-length does not apply".into())
     );
+    let has_targets = training.iter().any(|example| example.target.is_some());
+    if flags.data.max_target_length.is_some() && !has_targets && flags.output.out.is_none() {
+        terminal::warning("--max-target-length has no effect: the rows have no targets, and no model is saved");
+    }
     model.set_preprocessing(flags.data.apply(model.preprocessing().clone()))?;
-    if let Some(rank) = flags.lora {
-        model.add_lora(rank)?;
+    if let Some(options) = flags.lora.options() {
+        model.add_lora_with(options)?;
     }
     model.set_recompute(flags.recompute)?;
     flags.precision.apply(&mut model, device)?;
     Ok(model)
-}
-
-fn print_summary(summary: &Summary, seconds: f64, report: &Report) -> Result<()> {
-    let losses = &summary.losses;
-    if !losses.is_empty() {
-        print(format_args!("\n{}\n", curve::draw(losses)))?;
-    }
-    let ending = if summary.stopped_early { ", stopped early" } else { "" };
-    print_field("steps", format_args!("{} in {seconds:.1} s{ending}", summary.steps))?;
-    if let (Some(first), Some(last)) = (losses.first(), losses.last()) {
-        print_field("loss", format_args!("{last:.4}, from {first:.4}"))?;
-    }
-    if summary.skipped_steps > 0 {
-        print_field("overflows", format_args!("{}, each repeated at a lower loss scale", summary.skipped_steps))?;
-    }
-    if summary.lost_devices > 0 {
-        print_field("recoveries", format_args!("{}, from a lost device", summary.lost_devices))?;
-    }
-    if let Some(step) = summary.best_step {
-        print_field("kept", format_args!("the model of step {step}"))?;
-    }
-    if let Some(evaluation) = &summary.evaluation {
-        super::eval::print(evaluation)?;
-    }
-    if !summary.parameters_without_gradient.is_empty() {
-        print_field("no gradient", summary.parameters_without_gradient.join(", "))?;
-    }
-    print(report)
 }

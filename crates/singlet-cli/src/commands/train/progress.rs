@@ -3,26 +3,22 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use indicatif::{HumanDuration, ProgressBar};
 use singlet_models::Step;
 
+use crate::commands::eval;
+use crate::meter::Meter;
 use crate::terminal::{self, BadInput};
-
-/// Where there is no bar, a line is printed for each tenth of the run, and at least this often.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Progress {
     /// The steps that were behind the run when it started here.
     earlier: usize,
     total: usize,
-    bar: ProgressBar,
+    meter: Meter,
     log: Option<(PathBuf, File)>,
     /// A running mean, which soon forgets the first steps and the kernels that they compiled.
     seconds_per_step: f64,
-    last_line: Instant,
 }
 
 impl Progress {
@@ -32,7 +28,7 @@ impl Progress {
             Err(error) => Err(BadInput(format!("cannot write the log {}: {error}", path.display()))),
         };
         let log = log.map(create).transpose()?;
-        Ok(Self { earlier, total, bar: terminal::bar(total), log, seconds_per_step: 0.0, last_line: Instant::now() })
+        Ok(Self { earlier, total, meter: Meter::new(total), log, seconds_per_step: 0.0 })
     }
 
     pub fn record(&mut self, step: &Step) -> Result<()> {
@@ -44,32 +40,18 @@ impl Progress {
         self.seconds_per_step += (step.seconds - self.seconds_per_step) / before.clamp(1, 20) as f64;
 
         let (number, total) = (step.number, self.total);
-        let left =
-            Duration::try_from_secs_f64(self.seconds_per_step * (total - number) as f64).unwrap_or(Duration::MAX);
         let speed = match self.seconds_per_step {
             seconds if seconds < 1.0 => format!("{:.1} steps/s", 1.0 / seconds),
             seconds => format!("{seconds:.1} s/step"),
         };
-        let left = HumanDuration(left.min(Duration::from_secs(u32::MAX.into())));
-        let status = format!("step {number}/{total}  loss {:.4}  {speed}  {left:#} left", step.loss);
-        let is_due =
-            before == 0 || number.is_multiple_of(total.div_ceil(10)) || self.last_line.elapsed() > LONGEST_SILENCE;
-        if self.bar.is_hidden() && (is_due || number == total) {
-            terminal::note(&status);
-            self.last_line = Instant::now();
-        }
-        self.bar.set_position(number as u64);
-        self.bar.set_message(status);
+        let status = format!("step {number}/{total}  loss {:.4}  {speed}", step.loss);
+        self.meter.show(number, &status, self.seconds_per_step * (total - number) as f64);
 
-        if let Some(evaluation) = step.evaluation {
-            let accuracy =
-                evaluation.accuracy.map_or(String::new(), |share| format!("  accuracy {:.1}%", 100.0 * share));
-            let rouge_l = evaluation.rouge_l.map_or(String::new(), |rouge_l| format!("  rouge_l {rouge_l:.4}"));
-            terminal::note(format_args!(
-                "step {number}/{total}  eval_loss {:.4}{accuracy}{rouge_l}{}",
-                evaluation.loss,
-                if step.is_best { "  (best so far)" } else { "" }
-            ));
+        if let Some(evaluation) = &step.evaluation {
+            let metrics: Vec<String> =
+                eval::metrics(evaluation).map(|(name, value)| format!("{name} {value}")).collect();
+            let best = if step.is_best { "  (best so far)" } else { "" };
+            terminal::note(format_args!("step {number}/{total}  {}{best}", metrics.join("  ")));
         }
         Ok(())
     }

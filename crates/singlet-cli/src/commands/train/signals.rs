@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, as a request to save and stop.
+//! Ctrl-C, SIGTERM and a closed terminal, as a request to save and stop.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -29,8 +29,12 @@ impl Signals {
         let is_fatal = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             flag::register_conditional_default(signal, is_fatal.clone())?;
-            flag::register_usize(signal, self.number.clone(), signal as usize)?;
-            flag::register(signal, self.stop.clone())?;
+            self.stop_at(signal)?;
+        }
+        // A terminal that closes can send several, and none of them is the user's impatience.
+        #[cfg(unix)]
+        if !is_ignored(libc::SIGHUP) {
+            self.stop_at(libc::SIGHUP)?;
         }
         let stop = self.stop.clone();
         thread::spawn(move || {
@@ -44,6 +48,11 @@ impl Signals {
         Ok(())
     }
 
+    fn stop_at(&self, signal: i32) -> io::Result<()> {
+        flag::register_usize(signal, self.number.clone(), signal as usize)?;
+        flag::register(signal, self.stop.clone()).map(drop)
+    }
+
     /// The exit status that shells give a process which the signal has ended. If it was another rank that got one, this
     /// ends as by SIGTERM.
     pub fn status(&self) -> u8 {
@@ -51,5 +60,15 @@ impl Signals {
             0 => 128 + SIGTERM as u8,
             number => 128 + number as u8,
         }
+    }
+}
+
+/// Whether the process was started with `signal` ignored, as `nohup` starts it so that it outlives its terminal.
+#[cfg(unix)]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`. With no new action, the call only writes the present one into it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -1,12 +1,15 @@
 //! The choices that make up a training run.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use singlet::optim::Schedule;
 
 use crate::error::{Result, require};
 use crate::metrics::Evaluation;
 
 /// How to train. Start from [`Model::recipe`](crate::Model::recipe) and change what you need.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Recipe {
     /// How long to train.
@@ -26,6 +29,7 @@ pub struct Recipe {
     /// The weight decay. The default is PyTorch's: 0.01 for AdamW, and none for the others.
     pub weight_decay: Option<f64>,
     /// How the learning rate falls after the warm-up.
+    #[serde(deserialize_with = "ScheduleName::deserialize")]
     pub schedule: Schedule,
     /// The steps over which the learning rate rises from zero.
     pub warmup: usize,
@@ -39,10 +43,22 @@ pub struct Recipe {
     pub keep_best: Option<Metric>,
     /// Stop after this many evaluations in a row that do not improve `keep_best`, or else the loss.
     pub patience: Option<usize>,
+    /// Whether its defaults are already those of the run that it goes on with.
+    #[serde(skip)]
+    pub(crate) is_resumed: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(remote = "Schedule", rename_all = "lowercase")]
+enum ScheduleName {
+    Constant,
+    Linear,
+    Cosine,
 }
 
 /// A stretch of training.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Span {
     /// So many updates.
@@ -52,7 +68,8 @@ pub enum Span {
 }
 
 /// An update rule, with PyTorch's defaults.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum OptimizerKind {
     /// Adam with decoupled weight decay.
@@ -64,7 +81,8 @@ pub enum OptimizerKind {
 }
 
 /// A field of [`Evaluation`] to judge a model by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Metric {
     /// The loss; lower is better.
@@ -73,10 +91,12 @@ pub enum Metric {
     Accuracy,
     /// ROUGE-L, for generated text.
     RougeL,
+    /// The macro F1 of a classifier.
+    F1,
 }
 
 impl Span {
-    pub(super) fn steps(self, steps_per_epoch: usize) -> usize {
+    pub(crate) fn steps(self, steps_per_epoch: usize) -> usize {
         match self {
             Self::Steps(steps) => steps,
             Self::Epochs(epochs) => epochs.saturating_mul(steps_per_epoch),
@@ -86,17 +106,18 @@ impl Span {
 
 impl Metric {
     /// The metric, signed so that more is better.
-    pub(super) fn merit(self, evaluation: &Evaluation) -> f64 {
+    pub(crate) fn merit(self, evaluation: &Evaluation) -> f64 {
         match self {
             Self::Loss => -evaluation.loss,
             Self::Accuracy => evaluation.accuracy.unwrap_or(0.0),
             Self::RougeL => evaluation.rouge_l.unwrap_or(0.0),
+            Self::F1 => evaluation.f1.unwrap_or(0.0),
         }
     }
 }
 
 impl Recipe {
-    pub(crate) fn new(epochs: usize, batch_size: usize, dropout: f64) -> Self {
+    pub(crate) fn new(epochs: usize, batch_size: usize, learning_rate: f64, dropout: f64) -> Self {
         Self {
             length: Span::Epochs(epochs),
             batch_size,
@@ -104,7 +125,7 @@ impl Recipe {
             shuffle: true,
             seed: 0,
             optimizer: OptimizerKind::AdamW,
-            learning_rate: 1e-3,
+            learning_rate,
             weight_decay: None,
             schedule: Schedule::Constant,
             warmup: 0,
@@ -113,14 +134,15 @@ impl Recipe {
             eval_every: None,
             keep_best: None,
             patience: None,
+            is_resumed: false,
         }
     }
 
-    pub(super) fn decay(&self) -> f64 {
+    pub(crate) fn decay(&self) -> f64 {
         self.weight_decay.unwrap_or(if self.optimizer == OptimizerKind::AdamW { 0.01 } else { 0.0 })
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let counts = [
             ("the number of steps or epochs", Some(self.length.steps(1))),
             ("the batch size", Some(self.batch_size)),
@@ -133,8 +155,8 @@ impl Recipe {
         }
         for (name, value) in [("learning rate", self.learning_rate), ("weight decay", self.decay())] {
             require(
-                value.is_finite() && value >= 0.0,
-                format!("the {name} must be finite and not negative, not {value}"),
+                (value as f32).is_finite() && value >= 0.0,
+                format!("the {name} must be finite in f32 and not negative, not {value:e}"),
             )?;
         }
         if let Some(clip) = self.clip {
@@ -144,5 +166,35 @@ impl Recipe {
             )?;
         }
         require((0.0..1.0).contains(&self.dropout), format!("dropout must be from 0 to below 1, not {}", self.dropout))
+    }
+}
+
+/// The choices that decide how the weights change, on one line.
+impl fmt::Display for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { optimizer, learning_rate, schedule, batch_size, dropout, seed, .. } = self;
+        let schedule = format!("{schedule:?}").to_lowercase();
+        write!(f, "{optimizer:?}, lr {learning_rate} ({schedule}")?;
+        if self.warmup > 0 {
+            write!(f, ", after {} steps of warm-up", self.warmup)?;
+        }
+        write!(f, "), weight decay {}, ", self.decay())?;
+        if let Some(clip) = self.clip {
+            write!(f, "clip {clip}, ")?;
+        }
+        write!(f, "dropout {dropout}, batch size {batch_size}")?;
+        if self.accumulate > 1 {
+            write!(f, " x {}", self.accumulate)?;
+        }
+        write!(f, ", {}, seed {seed}", self.length)
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Steps(steps) => write!(f, "{steps} step(s)"),
+            Self::Epochs(epochs) => write!(f, "{epochs} epoch(s)"),
+        }
     }
 }

@@ -1,0 +1,106 @@
+//! Which head an encoder gets: the checkpoint's, perhaps with more labels, or a new one.
+
+use serde_json::Value;
+use singlet::Device;
+
+use super::SCALE;
+use super::config::Config;
+use super::head::{Layer, Layers};
+use crate::error::{Result, list, quoted};
+use crate::files::{CONFIG, Pretrained, Weights};
+use crate::outputs::Outputs;
+use crate::purpose::{Head, Purpose};
+use crate::task::Task;
+
+/// Whether the config is that of a model whose `classifier` is for whole texts, and not for tokens or for choices.
+fn is_for_sequences(config: &Value) -> bool {
+    let mut classes = config["architectures"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    !classes.any(|class| class.ends_with("ForTokenClassification") || class.ends_with("ForMultipleChoice"))
+}
+
+/// The task of the checkpoint's head, as far as its config tells.
+pub(crate) fn task_of(files: &Pretrained) -> Task {
+    let labels = files.config["id2label"].as_object().filter(|_| is_for_sequences(&files.config));
+    Outputs::task_of(&files.config["problem_type"], labels.map_or(2, |labels| labels.len()))
+}
+
+/// The head that the checkpoint has, if any.
+pub(super) fn read(
+    files: &Pretrained,
+    config: &Config,
+    weights: &Weights,
+    purpose: Option<&Purpose>,
+) -> Result<Option<(Layers, Outputs)>> {
+    let own = format!("{}.weight", config.model_type.head_names()[1]);
+    let is_adapted = weights.replacement(&own).is_some();
+    let is_usable =
+        is_adapted || (is_for_sequences(&files.config) && !purpose.is_some_and(|purpose| purpose.is_first_release));
+    let layers = match if is_adapted { None } else { Layers::read_linear(weights, config)? } {
+        None if is_usable => Layers::read_standard(weights, config)?,
+        None if weights.contains(&own) && purpose.is_some() => {
+            tracing::warn!("only the checkpoint's encoder is used: its own classifier gives way to a new head");
+            None
+        }
+        linear => linear,
+    };
+    let Some(layers) = layers else { return Ok(None) };
+
+    let count = layers.output.outputs();
+    let refuse = |cause: &str| files.source.error(format!("in `id2label` of {CONFIG}, {cause}"));
+    let names = match files.config["id2label"].as_object() {
+        Some(labels) if labels.len() == count => {
+            let name = |class: usize| {
+                labels.get(&class.to_string()).map(|name| name.as_str().map_or(name.to_string(), Into::into))
+            };
+            (0..count).map(name).collect::<Option<_>>().ok_or_else(|| refuse("the classes must be numbered from 0"))?
+        }
+        Some(labels) if !is_adapted => {
+            return Err(refuse(&format!("there are {} labels, and the head has {count} outputs", labels.len())));
+        }
+        _ => Outputs::default_names(count),
+    };
+    let mut outputs = Outputs::new(Outputs::task_of(&files.config["problem_type"], count), names).map_err(refuse)?;
+    outputs.takes_indices = layers.kind() == Head::Standard;
+    outputs.scale =
+        files.config[SCALE].as_f64().filter(|&scale| scale > 0.0 && outputs.task() == Task::Regression).unwrap_or(1.0);
+    Ok(Some((Layers { output: layers.output.times(outputs.scale.recip())?, ..layers }, outputs)))
+}
+
+/// The head to train: the `stored` one if it can serve the `purpose`.
+pub(super) fn fit(
+    stored: Option<(Layers, Outputs)>,
+    purpose: &Purpose,
+    pooler: Option<Layer>,
+    config: &Config,
+    device: &Device,
+) -> Result<(Layers, Outputs)> {
+    let task = purpose.task(stored.as_ref().map(|(_, outputs)| outputs));
+    let kind = purpose.options.head.or(stored.as_ref().map(|(layers, _)| layers.kind())).unwrap_or(Head::Linear);
+    if let Some((layers, outputs)) = stored {
+        let can_convert = kind == Head::Standard || layers.kind() == Head::Linear;
+        match purpose.extend(&outputs, task).filter(|_| can_convert) {
+            Some(extended) => {
+                note_indices(&outputs, purpose);
+                let layers = Layers { output: layers.output.extended(extended.len())?, ..layers };
+                return Ok((if kind == Head::Standard { layers.into_standard()? } else { layers }, extended));
+            }
+            None => tracing::warn!(
+                "the checkpoint's {} head does not suit this run, and gives way to a new one",
+                outputs.task()
+            ),
+        }
+    }
+    let outputs = purpose.learn(task)?;
+    let bias = outputs.initial_bias(purpose.examples);
+    Ok((Layers::new(kind, outputs.len(), bias, pooler, config, device)?, outputs))
+}
+
+fn note_indices(outputs: &Outputs, purpose: &Purpose) {
+    let is_index = |target: &str| outputs.class_of(target).is_some_and(|class| outputs.names()[class] != target);
+    if purpose.examples.iter().filter_map(|example| example.target.as_deref()).any(is_index) {
+        tracing::info!(
+            "labels that are numbers stand for the model's classes: {}",
+            list(outputs.names().iter().map(quoted))
+        );
+    }
+}
