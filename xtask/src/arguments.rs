@@ -20,6 +20,7 @@ Tasks:
       --ignored                Run only the suite's ignored tests
       FILTER                   Run only the suite's tests whose names contain this
   mpi [--long]               Lint and test the `mpi` feature; --long adds reference runs (needs ../shared and the Hub)
+  transformers               Fetch PyTorch, and check that transformers and PEFT agree with the CLI on tiny models
   releases [--record NAME]   Check that each release's programs and JSON keys still work, or record a new release
   bench [OPTIONS] [PROBLEM]...  Time a release build beside Burn and PyTorch, in turns, and print the tables
       --driver NAME            The adapter for Singlet and Burn [default: lavapipe-26]
@@ -36,6 +37,7 @@ pub enum Task {
     Help,
     Demo,
     Lint,
+    Transformers,
     Run { driver: Driver, arguments: Vec<String> },
     Test(TestOptions),
     Mpi { long: bool },
@@ -85,6 +87,7 @@ pub fn parse(arguments: &[String]) -> Result<Task> {
         (["help"], None) => Task::Help,
         (["demo"], None) => Task::Demo,
         (["lint"], None) => Task::Lint,
+        (["transformers"], None) => Task::Transformers,
         (["test", options @ ..], None) => Task::Test(parse_test(options)?),
         (["mpi", long @ ..], None) if matches!(long, [] | ["--long"]) => Task::Mpi { long: !long.is_empty() },
         (["mpi", ..], _) => bail!("`mpi` takes only `--long`"),
@@ -94,7 +97,7 @@ pub fn parse(arguments: &[String]) -> Result<Task> {
         (["bench", options @ ..], None) => Task::Bench(parse_bench(options)?),
         (["run", "--driver", name], Some(rest)) => Task::Run { driver: name.parse()?, arguments: rest.to_vec() },
         (["run", ..], _) => bail!("`run` takes `--driver NAME -- ARGS`"),
-        ([task @ ("demo" | "lint" | "help"), ..], _) => bail!("`{task}` takes no arguments"),
+        ([task @ ("demo" | "lint" | "transformers" | "help"), ..], _) => bail!("`{task}` takes no arguments"),
         ([task @ ("test" | "bench"), ..], _) => bail!("`{task}` takes nothing after `--`"),
         ([task, ..], _) => bail!("there is no task `{task}`"),
         ([], _) => bail!("name a task"),

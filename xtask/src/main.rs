@@ -10,6 +10,7 @@ mod releases;
 mod setup;
 mod summary;
 mod test;
+mod transformers;
 mod workspace;
 
 use std::env;
@@ -53,6 +54,7 @@ fn perform(task: Task) -> Result<ExitCode> {
             }
         }
         Task::Test(options) => test::test(&Workspace::find()?, &options),
+        Task::Transformers => transformers::test(&Workspace::find()?),
         Task::Mpi { long } => mpi::mpi(&Workspace::find()?, long),
         Task::Releases { record: None } => releases::check(&Workspace::find()?),
         Task::Releases { record: Some(name) } => releases::record(&Workspace::find()?, &name),
