@@ -35,3 +35,19 @@ fn every_page_is_in_the_readme_and_its_code_is_tested() {
         assert!(!page.ends_with(".md") || readme.contains(&format!("]({page})")), "{page}");
     }
 }
+
+#[test]
+fn every_data_file_that_a_command_names_is_in_the_clone_or_made_on_its_page() {
+    let root = std::path::Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.chain([root.join("README.md")]) {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let commands = text.split("```sh").skip(1).filter_map(|block| block.split("```").next());
+        let words: Vec<&str> = commands.flat_map(str::split_whitespace).collect();
+        for (at, pair) in words.windows(2).enumerate().filter(|(_, pair)| ["--data", "--eval", "<"].contains(&pair[0]))
+        {
+            let is_made = words[..at].contains(&pair[1]);
+            assert!(is_made || root.join(pair[1]).is_file(), "{}: {}", page.display(), pair[1]);
+        }
+    }
+}
