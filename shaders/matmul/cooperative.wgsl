@@ -3,32 +3,34 @@
 // adapter's largest subgroups; if they turn out smaller, the others repeat the first four's work, because naga lets no
 // branch or return come before a matrix operation.
 //
-// A slab lies as its factor does, and the matrices are loaded from it either way round. Its lines are 16 bytes longer
-// than they need be, which spreads a matrix over the banks.
+// A shared tile keeps its factor's memory order, and matrices are loaded from it as row-major or column-major to match.
+// Its rows are padded by 16 bytes, which avoids bank conflicts.
 
 const QUARTER = SPAN * SIZE;
-const BAND = 2u * SIZE;
-const LEFT_PITCH = select(TILE, DEPTH, LHS_ALONG_K) + 8u;
-const RIGHT_PITCH = select(TILE, DEPTH, RHS_ALONG_K) + 8u;
+const STRIP = 2u * SIZE;
+const LEFT_STRIDE = select(TILE, DEPTH, LHS_ALONG_K) + 8u;
+const RIGHT_STRIDE = select(TILE, DEPTH, RHS_ALONG_K) + 8u;
 
 alias Left = {{MATRIX}}<f16, A>;
 alias Right = {{MATRIX}}<f16, B>;
 alias Sums = {{MATRIX}}<f32, C>;
 
-var<workgroup> left_slab: array<f16, LEFT_PITCH * select(DEPTH, TILE, LHS_ALONG_K)>;
-var<workgroup> right_slab: array<f16, RIGHT_PITCH * select(DEPTH, TILE, RHS_ALONG_K)>;
-var<workgroup> totals: array<f32, BAND * TILE>;
+var<workgroup> left_shared: array<f16, LEFT_STRIDE * select(DEPTH, TILE, LHS_ALONG_K)>;
+var<workgroup> right_shared: array<f16, RIGHT_STRIDE * select(DEPTH, TILE, RHS_ALONG_K)>;
+var<workgroup> totals: array<f32, STRIP * TILE>;
 
-// Where a line and a k are in a slab.
-fn place_of(at: vec2u, along_k: bool) -> u32 {
+// The index in a shared tile of the element at (line, k).
+fn shared_index(at: vec2u, along_k: bool) -> u32 {
     return select(at.y * (TILE + 8u) + at.x, at.x * (DEPTH + 8u) + at.y, along_k);
 }
 
-fn row_of(i: u32, band: u32) -> u32 {
-    return i / SIZE * QUARTER + band * SIZE + i % SIZE;
+// The row of the output tile that row `i` of a strip holds. A strip is one row of matrices from the upper two
+// quarters, followed by the same row from the lower two.
+fn tile_row(i: u32, strip: u32) -> u32 {
+    return i / SIZE * QUARTER + strip * SIZE + i % SIZE;
 }
 
-fn staged(at: u32) -> Number {
+fn strip_element(at: u32) -> Number {
     return totals[at];
 }
 
@@ -54,8 +56,8 @@ fn main(
         for (var f = 0u; f < FETCHES; f++) { // unroll
             const first = f * THREADS;
             for (var i = 0u; i < 4u; i++) { // unroll
-                left_slab[place_of(corner_of(first + thread, LHS_ALONG_K), LHS_ALONG_K) + i] = next_left[f][i];
-                right_slab[place_of(corner_of(first + thread, RHS_ALONG_K), RHS_ALONG_K) + i] = next_right[f][i];
+                left_shared[shared_index(origin_of(first + thread, LHS_ALONG_K), LHS_ALONG_K) + i] = next_left[f][i];
+                right_shared[shared_index(origin_of(first + thread, RHS_ALONG_K), RHS_ALONG_K) + i] = next_right[f][i];
             }
         }
         workgroupBarrier();
@@ -66,12 +68,12 @@ fn main(
         for (var k = 0u; k < DEPTH; k += SIZE) {
             var right: array<Right, SPAN>;
             for (var c = 0u; c < SPAN; c++) { // unroll
-                let at = place_of(vec2u(quarter.y * QUARTER + c * SIZE, k), RHS_ALONG_K);
-                right[c] = {{LOAD_RIGHT}}<Right>(&right_slab[at], RIGHT_PITCH);
+                let at = shared_index(vec2u(quarter.y * QUARTER + c * SIZE, k), RHS_ALONG_K);
+                right[c] = {{LOAD_RIGHT}}<Right>(&right_shared[at], RIGHT_STRIDE);
             }
             for (var r = 0u; r < SPAN; r++) { // unroll
-                let at = place_of(vec2u(quarter.x * QUARTER + r * SIZE, k), LHS_ALONG_K);
-                let left = {{LOAD_LEFT}}<Left>(&left_slab[at], LEFT_PITCH);
+                let at = shared_index(vec2u(quarter.x * QUARTER + r * SIZE, k), LHS_ALONG_K);
+                let left = {{LOAD_LEFT}}<Left>(&left_shared[at], LEFT_STRIDE);
                 for (var c = 0u; c < SPAN; c++) { // unroll
                     sums[r][c] = coopMultiplyAdd(left, right[c], sums[r][c]);
                 }
@@ -80,13 +82,13 @@ fn main(
         workgroupBarrier();
     }
 
-    // The rows move up after each band. Indexing them with a variable would take them out of registers.
-    for (var band = 0u; band < SPAN; band++) {
+    // The rows move up after each strip. Indexing them with a variable would take them out of registers.
+    for (var strip = 0u; strip < SPAN; strip++) {
         for (var c = 0u; c < SPAN; c++) { // unroll
             coopStoreT(sums[0][c], &totals[quarter.x * SIZE * TILE + quarter.y * QUARTER + c * SIZE], TILE);
         }
         workgroupBarrier();
-        finish_band(tile, band, thread);
+        finish_strip(tile, strip, thread);
         workgroupBarrier();
         for (var r = 0u; r < SPAN; r++) { // unroll
             sums[r] = sums[(r + 1u) % SPAN];

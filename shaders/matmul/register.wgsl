@@ -2,11 +2,11 @@
 // One invocation owns ROWS x COLUMNS outputs, and all invocations of a workgroup have the same rows. SHARERS of them
 // each load other rows of the left operand and pass them round, which turns eight loads into one. Without subgroups
 // SHARERS is 1: the driver then sees that such a load is uniform, and at least makes no gather of it.
-// Every turn of a loop also blends each sum under the driver's execution mask, so a turn takes STEPS along k.
+// Every iteration of a loop also blends each sum under the driver's execution mask, so one covers STEPS values of k.
 // Past an edge the operands repeat their last row or column, or give zeros along k, so the loop has no branch.
 
 // The program is compiled once and run in a loop over an invocation's results. Indexing the sums with a variable would
-// move them out of registers for the whole kernel, so this copy of them takes that.
+// move them out of registers for the whole kernel, so that loop indexes this copy of them.
 var<private> results: array<Number, ROWS * COLUMNS>;
 
 @compute @workgroup_size(LANES)

@@ -19,8 +19,8 @@ struct Tile {
 
 fn tile_of(group: vec3u, rows: u32, columns: u32) -> Tile {
     let number = begin(group);
-    let strip = number / p.row_tiles;
-    return Tile(strip / p.column_tiles, number % p.row_tiles * rows, strip % p.column_tiles * columns);
+    let column_tile = number / p.row_tiles;
+    return Tile(column_tile / p.column_tiles, number % p.row_tiles * rows, column_tile % p.column_tiles * columns);
 }
 
 fn within_depth(element: Number, k: u32) -> Number {

@@ -1,32 +1,43 @@
-// For hardware. Each of SIDE x SIDE invocations keeps SPAN x SPAN sums in registers, and its lines come in fours, so that
-// it reads quads. There are two slabs for each factor: one is written while the other is multiplied, which takes one
-// barrier a turn.
+// For hardware. Each of SIDE x SIDE invocations keeps SPAN x SPAN sums in registers. Its lines come in groups of four,
+// so that it reads vec4s. The shared tiles are double-buffered: one pair is written while the other is multiplied, which
+// takes one barrier an iteration.
 //
-// A slab is DEPTH shelves, each with a quad for every four lines. A shelf is one quad longer than that, so that
-// invocations which write to neighbouring shelves write to different banks.
+// A shared tile is DEPTH rows of vec4s, and column `c` holds lines 4c to 4c + 3. What a row holds depends on the axis
+// along which the factor is contiguous:
+//
+//   contiguous along    row                 the vec4 in column c
+//   the lines           k                   lines 4c .. 4c + 3, at that k
+//   k                   j * K_GROUPS + g    line 4c + j, at k = 4g .. 4g + 3
+//
+// Each row is padded by one vec4, so that invocations which write to neighbouring rows write to different banks.
 
-const BAND = SIDE;
-const SHELF = TILE / 4u + 1u;
-const SLAB = DEPTH * SHELF;
+const STRIP = SIDE;
+const ROW_STRIDE = TILE / 4u + 1u;
+const SHARED_LEN = DEPTH * ROW_STRIDE;
 
-var<workgroup> slabs: array<Quad, 4u * SLAB>;
+// The left and the right tile of one buffer, and then those of the other.
+var<workgroup> shared_tiles: array<Vec4, 4u * SHARED_LEN>;
 
-fn place_of(number: u32, along_k: bool) -> u32 {
-    let deep = number % DEPTH * SHELF + number / DEPTH;
-    return select(number / (TILE / 4u) * SHELF + number % (TILE / 4u), deep, along_k);
+// The index in a shared tile at which its vec4 `number` is stored.
+fn shared_index(number: u32, along_k: bool) -> u32 {
+    let if_along_k = number % DEPTH * ROW_STRIDE + number / DEPTH;
+    return select(number / (TILE / 4u) * ROW_STRIDE + number % (TILE / 4u), if_along_k, along_k);
 }
 
-// Where quad `i` is of those that hold 4 k of the lines at position 0.
-fn place_in_block(block: u32, i: u32, along_k: bool) -> u32 {
-    return select(block * 4u + i % 4u, i % 4u * BLOCKS + block, along_k) * SHELF + i / 4u * SIDE;
+// An invocation multiplies four values of k at a time, for which it reads SPAN vec4s of each factor: four for each of
+// its groups of lines, which are SIDE columns apart. This is the index of vec4 `i` of those, for the invocation whose
+// first column is 0. The others add their own first column.
+fn fragment_index(k_group: u32, i: u32, along_k: bool) -> u32 {
+    return select(k_group * 4u + i % 4u, i % 4u * K_GROUPS + k_group, along_k) * ROW_STRIDE + i / 4u * SIDE;
 }
 
-fn row_of(i: u32, band: u32) -> u32 {
-    return (band / 4u * SIDE + i) * 4u + band % 4u;
+// The row of the output tile that row `i` of a strip holds. Strip `s` has row `s` of the sums of every invocation.
+fn tile_row(i: u32, strip: u32) -> u32 {
+    return (strip / 4u * SIDE + i) * 4u + strip % 4u;
 }
 
-fn staged(at: u32) -> Number {
-    return slabs[at / 4u][at % 4u];
+fn strip_element(at: u32) -> Number {
+    return shared_tiles[at / 4u][at % 4u];
 }
 
 @compute @workgroup_size(THREADS)
@@ -36,28 +47,28 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         return;
     }
     locate(tile.batch);
-    // Four neighbours make a square, so that they read two quads of each slab and not four of one.
+    // Four neighbours make a square, so that they read two vec4s of each shared tile and not four of one.
     let x = thread / 2u % SIDE;
     let y = thread / (2u * SIDE) * 2u + thread % 2u;
 
     var sums: array<array<Number, SPAN>, SPAN>;
-    // Each turn fetches the slabs at `start`, and multiplies those before them.
+    // Each iteration fetches the shared tiles at `start`, and multiplies those that the one before it fetched.
     for (var start = 0u; start < p.k + DEPTH; start += DEPTH) {
-        var next_left: array<Quad, FETCHES>;
-        var next_right: array<Quad, FETCHES>;
+        var next_left: array<Vec4, FETCHES>;
+        var next_right: array<Vec4, FETCHES>;
         for (var f = 0u; f < FETCHES; f++) { // unroll
             next_left[f] = fetch_left(tile, start, f * THREADS + thread);
             next_right[f] = fetch_right(tile, start, f * THREADS + thread);
         }
 
-        let next = start / DEPTH % 2u * 2u * SLAB;
+        let next = start / DEPTH % 2u * 2u * SHARED_LEN;
         if start > 0u {
-            for (var block = 0u; block < BLOCKS; block++) { // unroll
-                var left: array<Quad, SPAN>;
-                var right: array<Quad, SPAN>;
+            for (var k_group = 0u; k_group < K_GROUPS; k_group++) { // unroll
+                var left: array<Vec4, SPAN>;
+                var right: array<Vec4, SPAN>;
                 for (var i = 0u; i < SPAN; i++) { // unroll
-                    left[i] = slabs[2u * SLAB - next + y + place_in_block(block, i, LHS_ALONG_K)];
-                    right[i] = slabs[3u * SLAB - next + x + place_in_block(block, i, RHS_ALONG_K)];
+                    left[i] = shared_tiles[2u * SHARED_LEN - next + y + fragment_index(k_group, i, LHS_ALONG_K)];
+                    right[i] = shared_tiles[3u * SHARED_LEN - next + x + fragment_index(k_group, i, RHS_ALONG_K)];
                 }
                 for (var k = 0u; k < 4u; k++) { // unroll
                     var across: array<Number, SPAN>;
@@ -74,20 +85,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
             }
         }
         for (var f = 0u; f < FETCHES; f++) { // unroll
-            slabs[next + place_of(f * THREADS + thread, LHS_ALONG_K)] = next_left[f];
-            slabs[next + SLAB + place_of(f * THREADS + thread, RHS_ALONG_K)] = next_right[f];
+            shared_tiles[next + shared_index(f * THREADS + thread, LHS_ALONG_K)] = next_left[f];
+            shared_tiles[next + SHARED_LEN + shared_index(f * THREADS + thread, RHS_ALONG_K)] = next_right[f];
         }
         workgroupBarrier();
     }
 
-    // The rows move up after each band. Indexing them with a variable would take them out of registers.
-    for (var band = 0u; band < SPAN; band++) {
-        for (var q = 0u; q < QUADS; q++) { // unroll
+    // The rows move up after each strip. Indexing them with a variable would take them out of registers.
+    for (var strip = 0u; strip < SPAN; strip++) {
+        for (var q = 0u; q < VECTORS; q++) { // unroll
             const c = 4u * q;
-            slabs[(y * QUADS + q) * SIDE + x] = Quad(sums[0][c], sums[0][c + 1u], sums[0][c + 2u], sums[0][c + 3u]);
+            shared_tiles[(y * VECTORS + q) * SIDE + x] = Vec4(sums[0][c], sums[0][c + 1u], sums[0][c + 2u], sums[0][c + 3u]);
         }
         workgroupBarrier();
-        finish_band(tile, band, thread);
+        finish_strip(tile, strip, thread);
         workgroupBarrier();
         for (var r = 0u; r < SPAN; r++) { // unroll
             sums[r] = sums[(r + 1u) % SPAN];

@@ -22,7 +22,7 @@ sources! {
     /// Loads a half-precision element.
     LOAD_HALF = "hooks/load_half.wgsl";
     /// Loads four elements at once.
-    LOAD_QUAD = "hooks/load_quad.wgsl";
+    LOAD_VEC4 = "hooks/load_vec4.wgsl";
     /// Stores half-precision elements two at a time.
     STORE_PAIR = "hooks/store_pair.wgsl";
     /// Stores a half-precision element on its own.
@@ -49,14 +49,14 @@ sources! {
     /// Matmul with tiles in registers.
     MATMUL_REGISTER = "matmul/tile.wgsl", "matmul/register.wgsl";
     /// Matmul with tiles in workgroup memory.
-    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/slabs.wgsl", "matmul/workgroup.wgsl";
+    MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/shared_tiles.wgsl", "matmul/workgroup.wgsl";
     /// Matmul with cooperative matrices.
-    MATMUL_COOPERATIVE = "matmul/tile.wgsl", "matmul/slabs.wgsl", "matmul/cooperative.wgsl";
+    MATMUL_COOPERATIVE = "matmul/tile.wgsl", "matmul/shared_tiles.wgsl", "matmul/cooperative.wgsl";
     /// Matmul with few rows or columns.
     MATMUL_THIN = "matmul/tile.wgsl", "matmul/thin.wgsl";
 
     /// Measures the adapter's arithmetic.
-    CEILING_MULTIPLY_ADD = "ceilings/multiply_add.wgsl";
+    ROOFLINE_MULTIPLY_ADD = "roofline/multiply_add.wgsl";
     /// Measures its memory.
-    CEILING_COPY = "ceilings/copy.wgsl";
+    ROOFLINE_COPY = "roofline/copy.wgsl";
 }

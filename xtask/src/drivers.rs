@@ -10,7 +10,7 @@ use std::str::FromStr;
 use anyhow::{Context, Error, Result};
 use serde_json::json;
 
-use crate::packages::{Source, entries, library_folders};
+use crate::packages::{PackageSource, entries, library_folders};
 use crate::process::Environment;
 
 /// Something that Singlet can compute on.
@@ -27,7 +27,7 @@ pub enum Driver {
 
 /// A driver that runs shaders on the CPU.
 pub struct Software {
-    pub source: Source,
+    pub source: PackageSource,
     api: Api,
     /// Part of the name of its adapter.
     pub adapter: &'static str,
@@ -47,7 +47,7 @@ enum Api {
 
 const SWIFTSHADER: Software = Software {
     // The rest of this package is a browser's, and SwiftShader needs none of its dependencies.
-    source: Source::Debian { packages: &["libvulkan1"], bare: &["chromium-common"] },
+    source: PackageSource::Debian { packages: &["libvulkan1"], bare: &["chromium-common"] },
     api: Api::Vulkan {
         library: "libvk_swiftshader.so",
         manifest: "vk_swiftshader_icd",
@@ -58,21 +58,21 @@ const SWIFTSHADER: Software = Software {
 };
 
 const LAVAPIPE: Software = Software {
-    source: Source::Debian { packages: &["libvulkan1", "mesa-vulkan-drivers"], bare: &[] },
+    source: PackageSource::Debian { packages: &["libvulkan1", "mesa-vulkan-drivers"], bare: &[] },
     api: Api::Vulkan { library: "libvulkan_lvp.so", manifest: "lvp_icd", installed: &["/usr/share/vulkan/icd.d"] },
     adapter: "llvmpipe",
     remedy: "on Linux, install Mesa's Vulkan drivers (`mesa-vulkan-drivers`, or `vulkan-swrast` on Arch)",
 };
 
 const LAVAPIPE_26: Software = Software {
-    source: Source::CondaForge(&["libvulkan-loader", "mesa-lavapipe=26.2"]),
+    source: PackageSource::CondaForge(&["libvulkan-loader", "mesa-lavapipe=26.2"]),
     api: Api::Vulkan { library: "libvulkan_lvp.so", manifest: "lvp_icd", installed: &[] },
     adapter: "llvmpipe",
     remedy: "on Linux, put `micromamba` on the PATH, so that it can be fetched from conda-forge",
 };
 
 const LLVMPIPE_GL: Software = Software {
-    source: Source::Debian { packages: &["libegl1", "libegl-mesa0", "libgl1-mesa-dri"], bare: &[] },
+    source: PackageSource::Debian { packages: &["libegl1", "libegl-mesa0", "libgl1-mesa-dri"], bare: &[] },
     api: Api::Gl,
     adapter: "llvmpipe",
     remedy: "on Linux, install Mesa's EGL library and DRI drivers",

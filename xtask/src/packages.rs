@@ -11,7 +11,7 @@ use crate::process::{is_on_path, output_of};
 
 /// Where a set of packages comes from.
 #[derive(Clone, Copy)]
-pub enum Source {
+pub enum PackageSource {
     /// `packages` come with whichever of their dependencies the system lacks, and `bare` ones with none.
     Debian {
         packages: &'static [&'static str],
@@ -32,13 +32,13 @@ impl Store {
     }
 
     /// The tree called `name`, fetched first if it is not there. A tree gets its name only once it is whole.
-    pub fn get(&self, name: &str, source: Source) -> Result<PathBuf> {
+    pub fn get(&self, name: &str, source: PackageSource) -> Result<PathBuf> {
         let tree = self.folder.join(name);
         if tree.is_dir() {
             return Ok(tree);
         }
         ensure!(cfg!(target_os = "linux"), "it can be fetched only on Linux");
-        let tool = if matches!(source, Source::Debian { .. }) { "apt-get" } else { "micromamba" };
+        let tool = if matches!(source, PackageSource::Debian { .. }) { "apt-get" } else { "micromamba" };
         ensure!(is_on_path(tool), "there is no `{tool}` to fetch it with");
 
         let _lock = self.lock()?;
@@ -55,7 +55,7 @@ impl Store {
         lock.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("locking {}", self.folder.display()))
     }
 
-    fn fetch(&self, source: Source, destination: &Path) -> Result<()> {
+    fn fetch(&self, source: PackageSource, destination: &Path) -> Result<()> {
         let scratch = self.folder.join(".partial");
         if scratch.exists() {
             fs::remove_dir_all(&scratch).context("removing an interrupted download")?;
@@ -63,10 +63,10 @@ impl Store {
         fs::create_dir(&scratch)?;
         let tree = scratch.join("tree");
         match source {
-            Source::Debian { packages, bare } => {
+            PackageSource::Debian { packages, bare } => {
                 self.unpack_debian(packages, bare, &scratch.join("archives"), &tree)?
             }
-            Source::CondaForge(packages) => {
+            PackageSource::CondaForge(packages) => {
                 let create = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
                 output_of(Command::new("micromamba").args(create).arg(&tree).args(packages))?;
             }

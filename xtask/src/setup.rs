@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::drivers::{Driver, Software};
-use crate::packages::{Source, Store};
+use crate::packages::{PackageSource, Store};
 use crate::process::{Environment, is_on_path, quote};
 use crate::workspace::{Workspace, build_cli};
 
@@ -107,12 +107,13 @@ impl Setup {
     /// Debian's is too old to know cooperative matrices.
     pub fn spirv_tools(&self) -> Result<Environment> {
         let mut environment = Environment::default();
-        let folder = match self.store.get("spirv-tools-conda", Source::CondaForge(&["spirv-tools"])) {
+        let folder = match self.store.get("spirv-tools-conda", PackageSource::CondaForge(&["spirv-tools"])) {
             Ok(tree) => tree.join("bin"),
             Err(_) if is_on_path("spirv-val") && is_on_path("spirv-dis") => return Ok(environment),
-            Err(_) => {
-                self.store.get("spirv-tools", Source::Debian { packages: &["spirv-tools"], bare: &[] })?.join("usr/bin")
-            }
+            Err(_) => self
+                .store
+                .get("spirv-tools", PackageSource::Debian { packages: &["spirv-tools"], bare: &[] })?
+                .join("usr/bin"),
         };
         environment.prepend("PATH", &[folder])?;
         Ok(environment)

@@ -4,14 +4,14 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::packages::{Source, Store};
+use crate::packages::{PackageSource, Store};
 use crate::process::run;
 use crate::summary::Summary;
 use crate::workspace::{Workspace, build_cli};
 
 /// The versions whose behaviour Singlet follows.
-const PACKAGES: Source =
-    Source::CondaForge(&["python=3.12", "pytorch-cpu", "transformers=5.17", "peft=0.18", "pytest", "ruff"]);
+const PACKAGES: PackageSource =
+    PackageSource::CondaForge(&["python=3.12", "pytorch-cpu", "transformers=5.17", "peft=0.18", "pytest", "ruff"]);
 
 pub fn test(workspace: &Workspace) -> Result<ExitCode> {
     let cli = build_cli()?;

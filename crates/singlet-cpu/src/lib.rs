@@ -7,7 +7,6 @@
 mod access;
 mod backend;
 mod compile;
-mod crew;
 mod halves;
 mod indexed;
 mod launch;
@@ -21,6 +20,7 @@ mod rows;
 mod simd;
 #[cfg(test)]
 mod tests;
+mod thread_pool;
 mod threads;
 mod tiling;
 mod walk;

@@ -12,7 +12,7 @@ use crate::tiling::Direction;
 /// The elements handled at once. It is the same for every instruction set, and so is the order of a sum.
 const LANES: usize = 16;
 
-/// A window on this is a mask of the first few lanes.
+/// Any `LANES` consecutive elements of this are a mask of the first few lanes.
 const ONES_THEN_ZEROS: [[u32; LANES]; 2] = [[1; LANES], [0; LANES]];
 
 /// A reduction, as loops over running totals with one element for each row.
@@ -87,9 +87,9 @@ fn reduce_along<T: Pod, Total: Pod + From<T>>(
             let (body, tail) = tile[row * len..].split_at(whole);
             let mut lanes = [identity; LANES];
             // A row's tail is read as a whole vector too, without the lanes that belong to the next row.
-            if let Some(window) = tail.first_chunk::<LANES>() {
+            if let Some(chunk) = tail.first_chunk::<LANES>() {
                 for lane in 0..LANES {
-                    lanes[lane] = select_unpredictable(is_in_row[lane] != 0, window[lane], identity);
+                    lanes[lane] = select_unpredictable(is_in_row[lane] != 0, chunk[lane], identity);
                 }
             } else {
                 vector.fill(identity);

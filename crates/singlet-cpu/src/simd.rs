@@ -7,7 +7,7 @@ use pulp::{Arch, Simd, WithSimd};
 /// Runs a block that was compiled for the best instruction set of an [`Arch`].
 macro_rules! vectorized {
     ($arch:expr, $body:block) => {
-        $arch.dispatch($crate::simd::Block(
+        $arch.dispatch($crate::simd::ByReference(
             #[inline(always)]
             || $body,
         ))
@@ -17,9 +17,9 @@ macro_rules! vectorized {
 pub(crate) use vectorized;
 
 /// Calls a closure by reference. A call by value goes through a shim, which is not inlined.
-pub struct Block<F>(pub F);
+pub struct ByReference<F>(pub F);
 
-impl<F: Fn()> WithSimd for Block<F> {
+impl<F: Fn()> WithSimd for ByReference<F> {
     type Output = ();
 
     #[inline(always)]

@@ -3,27 +3,27 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::crew;
+use crate::thread_pool;
 
 /// The cycles of work that pay for calling another thread, and for moving the operands to its cache.
 const CYCLES_PER_THREAD: f32 = 25_000.0;
 
-/// Threads take this many turns each, so that one which starts late or is interrupted holds up no other.
-const TURNS: usize = 8;
+/// The tasks are handed out in this many batches for each thread, so that one which starts late or is interrupted holds up no other.
+const BATCHES_PER_THREAD: usize = 8;
 
 /// Numbered tasks, of which each is handed out once.
 pub struct Tasks {
     next: AtomicUsize,
     count: usize,
-    turn: usize,
+    batch: usize,
 }
 
 impl Tasks {
     /// Takes runs of tasks until none is left.
     pub fn take(&self) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(|| {
-            let start = self.next.fetch_add(self.turn, Ordering::Relaxed);
-            (start < self.count).then(|| start..self.count.min(start + self.turn))
+            let start = self.next.fetch_add(self.batch, Ordering::Relaxed);
+            (start < self.count).then(|| start..self.count.min(start + self.batch))
         })
     }
 }
@@ -40,8 +40,8 @@ pub fn deserved(cycles: f32) -> usize {
 pub fn share(count: usize, cycles: f32, worker: impl Fn(&Tasks) + Sync) {
     let threads = deserved(cycles).min(count);
     if threads <= 1 {
-        return worker(&Tasks { next: AtomicUsize::new(0), count, turn: count.max(1) });
+        return worker(&Tasks { next: AtomicUsize::new(0), count, batch: count.max(1) });
     }
-    let tasks = Tasks { next: AtomicUsize::new(0), count, turn: count.div_ceil(threads * TURNS) };
-    crew::run(threads - 1, &|| worker(&tasks));
+    let tasks = Tasks { next: AtomicUsize::new(0), count, batch: count.div_ceil(threads * BATCHES_PER_THREAD) };
+    thread_pool::run(threads - 1, &|| worker(&tasks));
 }

@@ -1,39 +1,29 @@
 //! Internal to Singlet: the wgpu backend. Depend on `singlet` instead; nothing here is stable.
 //!
-//! For each kernel the `registry` ranks the variants, `tuning` may reorder them, and `prepare` takes the first that has
-//! passed its `trials`. `shader` writes it out, the `gate` makes a pipeline of it, and the `recorder` puts its
-//! dispatches on the queue.
+//! [`Gpu`] is the backend. A kernel passes through the folders in this order:
+//!
+//! 1. `select` ranks the kernel's variants, and takes the first that works on this driver.
+//! 2. `shader` writes that variant's WGSL.
+//! 3. `pipeline` validates the WGSL at the FP64 gate, and compiles it.
+//! 4. `launch` turns each call of the compiled kernel into a dispatch.
+//! 5. `queue` records and submits the dispatches, and reads results back.
+//!
+//! All of them rest on `device`, which finds and opens adapters.
 
-mod adapter;
-mod backend;
-mod bind_groups;
-mod capabilities;
-mod ceilings;
-mod compiled;
-mod context;
-mod custom;
-mod disk_cache;
-mod emit;
-mod exchange;
-mod exercise;
-mod gate;
-mod memory;
-mod opening;
-mod pipeline_cache;
-mod prepare;
-mod receipts;
-mod recorder;
-mod registry;
+mod device;
+mod gpu;
+mod launch;
+mod pipeline;
+mod queue;
+mod roofline;
+mod select;
 mod shader;
-mod timestamps;
-mod trials;
-mod tuning;
-mod variants;
 
-pub use adapter::{Adapter, AdapterKind, Support, adapters};
-pub use backend::{Gpu, Patch, Request};
-pub use capabilities::{AdapterLimits, Feature, Features, LimitSet};
-pub use ceilings::Ceilings;
-pub use custom::CustomShader;
-pub use registry::{Choice, PassedOver, variant_names};
+pub use device::adapter::{Adapter, AdapterKind, Support, adapters};
+pub use device::capabilities::{AdapterLimits, Feature, Features, LimitSet};
+pub use device::request::{Patch, Request};
+pub use gpu::Gpu;
+pub use launch::custom::CustomShader;
+pub use roofline::PeakRates;
+pub use select::registry::{Choice, PassedOver, variant_names};
 pub use wgpu;

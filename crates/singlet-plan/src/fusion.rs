@@ -57,11 +57,11 @@ struct Facts {
     /// It is a reduction of rows of this length, or a pointwise function of one.
     row_len: Option<usize>,
     /// It is a short pointwise chain that loads at most one array of its own size.
-    recipe: Option<Recipe>,
+    cheap_chain: Option<CheapChain>,
 }
 
 #[derive(Clone, Copy)]
-struct Recipe {
+struct CheapChain {
     ops: usize,
     loads: Option<ValueId>,
 }
@@ -81,7 +81,7 @@ impl Facts {
                 Some(Op::Map(_)) => {
                     let mut same_size = entry.inputs().iter().filter(|edge| graph[edge.value].len == entry.len);
                     facts[value].row_len = same_size.find_map(|edge| facts[edge.value].row_len);
-                    facts[value].recipe = Self::recipe(graph, &facts, value);
+                    facts[value].cheap_chain = Self::cheap_chain(graph, &facts, value);
                 }
                 _ => {}
             }
@@ -89,18 +89,18 @@ impl Facts {
         facts
     }
 
-    fn recipe(graph: &Graph, facts: &[Self], value: ValueId) -> Option<Recipe> {
+    fn cheap_chain(graph: &Graph, facts: &[Self], value: ValueId) -> Option<CheapChain> {
         if facts[value].needs_memory || facts[value].row_len.is_some() {
             return None;
         }
         let is_large = |edge: &&Edge| !graph[edge.value].is_generated() && graph[edge.value].len >= graph[value].len;
-        let mut whole = Recipe { ops: 1, loads: None };
+        let mut whole = CheapChain { ops: 1, loads: None };
         for edge in graph[value].inputs().iter().filter(is_large) {
-            let part = facts[edge.value].recipe.unwrap_or(Recipe { ops: 0, loads: Some(edge.value) });
+            let part = facts[edge.value].cheap_chain.unwrap_or(CheapChain { ops: 0, loads: Some(edge.value) });
             if whole.loads.zip(part.loads).is_some_and(|(a, b)| a != b) {
                 return None;
             }
-            whole = Recipe { ops: whole.ops + part.ops, loads: whole.loads.or(part.loads) };
+            whole = CheapChain { ops: whole.ops + part.ops, loads: whole.loads.or(part.loads) };
         }
         (whole.ops <= MAX_RECOMPUTED).then_some(whole)
     }
@@ -123,14 +123,16 @@ impl Fusion<'_> {
     /// Puts `value` into groups that use it, and returns which. `users` are all such groups, the earliest last.
     fn join(&mut self, value: ValueId, op: Op, users: &[usize]) -> Option<SmallVec<[usize; 2]>> {
         let &earliest = users.last()?;
-        if users.len() > 1 && self.facts[value].recipe.is_some() {
+        if users.len() > 1 && self.facts[value].cheap_chain.is_some() {
             let copies = users.iter().map(|&user| self.extended(&self.groups[user], value, op, false));
             if let Some(copies) = copies.collect::<Option<Vec<_>>>() {
                 users.iter().zip(copies).for_each(|(&user, group)| self.groups[user] = group);
                 return Some(users.into());
             }
         }
-        if self.groups[earliest].root() - value > MAX_DELAY || self.is_owed_to_product(&self.groups[earliest], value) {
+        if self.groups[earliest].root() - value > MAX_DELAY
+            || self.suits_another_epilogue(&self.groups[earliest], value)
+        {
             return None;
         }
         let stored = self.facts[value].needs_memory || users.len() > 1;
@@ -140,7 +142,7 @@ impl Fusion<'_> {
 
     /// Whether `value` had better be the epilogue of a product that it uses, and that `group` has no place for. A running
     /// sum of products would otherwise become one kernel, with every product stored until the last is done.
-    fn is_owed_to_product(&self, group: &Group, value: ValueId) -> bool {
+    fn suits_another_epilogue(&self, group: &Group, value: ValueId) -> bool {
         let left_factor = |value: ValueId| {
             matches!(self.graph[value].op(), Some(Op::Matmul(_))).then(|| &self.graph[value].inputs()[0])
         };
@@ -160,28 +162,37 @@ impl Fusion<'_> {
             return None;
         }
         let at = self.only_use(group, value)?;
+        // How many points of the group's space read each element of `value`.
         let repeats: usize = (0..at.rank()).filter(|&axis| at.is_broadcast(axis)).map(|axis| at.shape[axis]).product();
         let domain = &self.graph[value].inputs().first()?.layout.shape;
         let row_len = self.facts[value].row_len;
 
         let mut group = match (op, group.kind) {
+            // Each element is computed once, at its own point or for its own row.
             (Op::Map(_), _) if repeats == 1 || group.is_per_row(at) => group.clone(),
+            // A row's statistic is broadcast back over the row, as in softmax. The map becomes a row kernel.
             (Op::Map(_) | Op::Reduce { .. }, Kind::Map) if row_len == Some(repeats) => as_rows(group, at)?,
+            // A broadcast value that is cheap, and that nothing else needs, is computed again at each point.
             (Op::Map(function), _) if !stored && !function.is_transcendental() && row_len.is_none() => group.clone(),
+            // Another reduction over the same rows is one more pass of the row kernel.
             (Op::Reduce { .. }, Kind::Rows { .. }) if group.is_per_row(at) && row_len == Some(repeats) => group.clone(),
+            // The map works on a reduction's results, as a mean's division does. The reduced axes join its space.
             (Op::Reduce { axes, .. }, Kind::Map) if repeats == 1 => {
                 let space: Dims = group.space().iter().chain(&domain[domain.len() - axes..]).copied().collect();
                 group.remap(Kind::Rows { axes }, &outer_index(&space, axes))?
             }
+            // The map becomes the product's epilogue: its axes are put in the product's order, and the depth is added.
             (Op::Matmul(axes), Kind::Map) if repeats == 1 => {
                 let in_order =
                     group.remap(Kind::Map, &Layout::contiguous(group.space()).permute(&at.memory_order()))?;
                 in_order.remap(Kind::Matmul(axes), &outer_index(domain, axes.depth))?
             }
+            // Products with one left factor, such as an LSTM's gates, share the kernel and its epilogue.
             (Op::Matmul(_), Kind::Matmul(_)) if self.is_further_product(group, value, at) => group.clone(),
             _ => return None,
         };
 
+        // The space may have changed, so find again where `value` is read, and from that where its inputs are.
         let at = self.only_use(&group, value)?.clone();
         let in_domain = if matches!(op, Op::Map(_)) { at.clone() } else { with_inner_index(&group, &at) };
         let reads =

@@ -13,14 +13,14 @@ pub struct Graph {
 }
 
 pub struct Entry {
-    pub source: Source,
+    pub definition: Definition,
     pub dtype: DType,
     pub len: usize,
     /// Something outside this flush can still ask for the value.
     pub live: bool,
 }
 
-pub enum Source {
+pub enum Definition {
     Stored(Place),
     Computed(Op, Vec<Edge>),
 }
@@ -38,16 +38,16 @@ pub struct Edge {
 
 impl Entry {
     pub fn op(&self) -> Option<Op> {
-        match self.source {
-            Source::Computed(op, _) => Some(op),
-            Source::Stored(_) => None,
+        match self.definition {
+            Definition::Computed(op, _) => Some(op),
+            Definition::Stored(_) => None,
         }
     }
 
     pub fn inputs(&self) -> &[Edge] {
-        match &self.source {
-            Source::Computed(_, inputs) => inputs,
-            Source::Stored(_) => &[],
+        match &self.definition {
+            Definition::Computed(_, inputs) => inputs,
+            Definition::Stored(_) => &[],
         }
     }
 

@@ -126,7 +126,7 @@ impl Group {
         self.members.binary_search_by(|member| value.cmp(&member.value)).ok().map(|index| &self.members[index])
     }
 
-    /// Whether the group has few enough buffers, and no row that spans more than a binding: windows cannot cut a row.
+    /// Whether the group has few enough buffers, and no row that spans more than a binding: a row cannot be split.
     pub fn can_bind(&self, graph: &Graph, limits: Limits) -> bool {
         let rank = self.space().len();
         let row = if let Kind::Rows { axes } = self.kind { rank - axes..rank } else { 0..0 };

@@ -1,7 +1,7 @@
 //! Internal to Singlet: the planner and the executor. Depend on `singlet` instead; nothing here is stable.
 //!
 //! A flush goes through the modules in this order: `trace` finds the pending work, `fusion` sorts its `graph` into
-//! groups, `lower` makes a [`Kernel`] of each, `windows` splits those that are too large, `plan` gives them a place and
+//! groups, `lower` makes a [`Kernel`] of each, `split` divides those that are too large, `plan` gives them a place and
 //! buffer slots, and the [`Executor`] fills the slots from a `pool` and runs the steps on a [`Backend`]. A repeated step
 //! finds its plan in a cache, and goes straight from the first to the last.
 
@@ -19,9 +19,9 @@ mod profile;
 mod report;
 mod siblings;
 mod slots;
+mod split;
 mod timeline;
 mod trace;
-mod windows;
 
 pub use backend::{Arguments, Backend, Buffer, Counters, Limits, Prepared, Stopwatch, Transfer, Unsupported};
 pub use executor::{Download, Executor, Settings};

@@ -9,8 +9,8 @@ use crate::graph::{Graph, ValueId};
 use crate::group::Group;
 use crate::lower::{Bound, Lowered, lower};
 use crate::slots::{Slot, SlotId, Slots};
-use crate::windows::Window;
-use crate::{Backend, Kernel, Place, Prepared, Unsupported, fusion, windows};
+use crate::split::SubKernel;
+use crate::{Backend, Kernel, Place, Prepared, Unsupported, fusion, split};
 
 /// How to compute a graph. It owns no memory, so it serves every trace of that graph.
 #[derive(Default)]
@@ -97,7 +97,7 @@ struct Planner<'a> {
 struct Placed {
     place: Place,
     lowered: Lowered,
-    windows: Vec<(Window, Prepared)>,
+    sub_kernels: Vec<(SubKernel, Prepared)>,
 }
 
 impl Planner<'_> {
@@ -113,10 +113,10 @@ impl Planner<'_> {
                 )?
             }
         };
-        let Placed { place, lowered, windows } = placed;
+        let Placed { place, lowered, sub_kernels } = placed;
         let buffers: Vec<SlotId> = lowered.buffers.iter().map(|&bound| self.bind(turn, group, bound, place)).collect();
-        self.count(&lowered.kernel, place, windows.len());
-        for (Window { kernel, shifts }, prepared) in windows {
+        self.count(&lowered.kernel, place, sub_kernels.len());
+        for (SubKernel { kernel, shifts }, prepared) in sub_kernels {
             let offsets = lowered.offsets.iter().copied().zip(shifts).collect();
             let (kernel, buffers, scalars) = (Arc::new(kernel), buffers.clone(), lowered.scalars.clone());
             self.plan.steps.push(Step::Launch(Launch { place, kernel, prepared, buffers, offsets, scalars }));
@@ -137,16 +137,18 @@ impl Planner<'_> {
             let base = base(self.graph, group);
             let is_expendable = |value| self.dies(value, turn) && Some(value) != base;
             let lowered = lower(self.graph, group, limits.binding_bytes, is_expendable);
-            windows::split(lowered.kernel.clone(), limits).map(|windows| (lowered, windows))
+            split::split(lowered.kernel.clone(), limits).map(|sub_kernels| (lowered, sub_kernels))
         });
         let split: Vec<_> = split.collect();
-        let kernels = split.iter().flatten().flat_map(|(_, windows)| windows).map(|window| &window.kernel);
+        let kernels =
+            split.iter().flatten().flat_map(|(_, sub_kernels)| sub_kernels).map(|sub_kernel| &sub_kernel.kernel);
         let mut prepared = backend.prepare_all(&kernels.collect::<Vec<_>>())?.into_iter();
         let placed = split.into_iter().map(|split| {
-            let (lowered, windows) = split?;
-            let own: Vec<_> = prepared.by_ref().take(windows.len()).collect();
-            let windows = windows.into_iter().zip(own).map(|(window, prepared)| Ok((window, prepared?)));
-            Ok(Placed { place, lowered, windows: windows.collect::<Result<_, Unsupported>>()? })
+            let (lowered, sub_kernels) = split?;
+            let own: Vec<_> = prepared.by_ref().take(sub_kernels.len()).collect();
+            let sub_kernels =
+                sub_kernels.into_iter().zip(own).map(|(sub_kernel, prepared)| Ok((sub_kernel, prepared?)));
+            Ok(Placed { place, lowered, sub_kernels: sub_kernels.collect::<Result<_, Unsupported>>()? })
         });
         Ok(placed.collect())
     }
@@ -192,13 +194,13 @@ impl Planner<'_> {
         to
     }
 
-    fn count(&mut self, kernel: &Kernel, place: Place, windows: usize) {
+    fn count(&mut self, kernel: &Kernel, place: Place, sub_kernels: usize) {
         let cost = &mut self.plan.cost;
         if kernel.flops() > 0 {
             *cost.matmul_flops.entry(kernel.headline().1).or_default() += kernel.flops() as u64;
         }
         if place == Place::Device {
-            cost.dispatches += windows as u64;
+            cost.dispatches += sub_kernels as u64;
             cost.bytes_moved += kernel.bytes_moved() as u64;
         }
     }

@@ -1,7 +1,7 @@
 //! Lets groups that do not depend on each other share a kernel, if they walk the same space.
 //!
 //! That is how the gradients of a norm's weight and bias take one pass over the activations, and how an optimizer
-//! updates several large parameters in one dispatch without copying their gradients into a slab.
+//! updates several large parameters in one dispatch without copying their gradients into one buffer.
 //! A map also joins a row kernel that walks one of its inputs as it does, as a loss and its gradient do.
 
 use singlet_ir::{DType, Layout, Op};

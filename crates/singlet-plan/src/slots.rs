@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Place;
-use crate::graph::{Graph, Source, ValueId};
+use crate::graph::{Definition, Graph, ValueId};
 use crate::pool::size_class;
 
 /// An index into a plan's slots.
@@ -31,7 +31,7 @@ impl<'a> Slots<'a> {
         let mut this =
             Self { graph, slots: Vec::new(), homes: vec![[None; 2]; graph.entries.len()], free: BTreeSet::new() };
         for (value, entry) in graph.entries.iter().enumerate() {
-            if let Source::Stored(place) = entry.source {
+            if let Definition::Stored(place) = entry.definition {
                 this.homes[value][place as usize] = Some(this.slots.len());
                 this.slots.push(Slot { place, bytes: size_class(entry.bytes()), stored: Some(value) });
             }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use singlet_ir::{DType, Layout, Node, Op, Result, State, View};
 
 use crate::Place;
-use crate::graph::{Edge, Entry, Graph, Source, ValueId, alignment_of};
+use crate::graph::{Definition, Edge, Entry, Graph, ValueId, alignment_of};
 use crate::pool::Lease;
 
 #[derive(Default)]
@@ -74,11 +74,11 @@ impl Outline {
             Edge { value: value as ValueId, layout, offset, alignment: alignment as u8 }
         };
         let entries = self.heads.iter().map(|&Head { origin, dtype, len, live }| {
-            let source = match origin {
-                Origin::Stored(place) => Source::Stored(place),
-                Origin::Computed(op, inputs) => Source::Computed(op, (0..inputs).map(|_| next_edge()).collect()),
+            let definition = match origin {
+                Origin::Stored(place) => Definition::Stored(place),
+                Origin::Computed(op, inputs) => Definition::Computed(op, (0..inputs).map(|_| next_edge()).collect()),
             };
-            Entry { source, dtype, len, live }
+            Entry { definition, dtype, len, live }
         });
         Graph { entries: entries.collect() }
     }

@@ -12,7 +12,7 @@ use singlet_ir::Dims;
 
 use crate::gradients::{Collector, Place, Slice, Terms};
 use crate::origin::Origin;
-use crate::recompute::{Activations, Block};
+use crate::recompute::{Activations, Recomputation};
 use crate::scope::with_setting;
 use crate::{DType, Gradients, Result, Tensor, autocast};
 
@@ -52,7 +52,7 @@ struct Edge {
     gives: Gives,
     saved: Vec<Tensor>,
     /// If the op is in one, what it saved may have to be computed again.
-    block: Option<Arc<Block>>,
+    block: Option<Arc<Recomputation>>,
     rule: Arc<Rule>,
     /// The rule starts work on a device, and so can run out of memory.
     is_eager: bool,
@@ -121,7 +121,7 @@ impl Record {
     }
 
     /// Lets `edit` change what each edge has saved, and the block that it belongs to.
-    pub fn edit_saved(&self, mut edit: impl FnMut(&mut [Tensor], &mut Option<Arc<Block>>)) {
+    pub fn edit_saved(&self, mut edit: impl FnMut(&mut [Tensor], &mut Option<Arc<Recomputation>>)) {
         if let Edges::To(edges) = &mut *self.edges.lock() {
             edges.iter_mut().for_each(|edge| edit(&mut edge.saved, &mut edge.block));
         }
@@ -277,7 +277,7 @@ impl Tensor {
         let root = self.record.clone().ok_or_else(|| {
             refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
         })?;
-        self.require_blameless()?;
+        self.check_nan_trace()?;
         let mut seed = Terms::new(self.shape());
         seed.add(None, self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self))?;
 
@@ -316,7 +316,7 @@ impl Tensor {
                     Gives::Slice(slice) => (Some(slice), part),
                     Gives::Term | Gives::Sum => (None, part.sum_to(&shape).into_dtype(dtype)),
                 };
-                part.require_blameless()?;
+                part.check_nan_trace()?;
                 terms.add(slice, part)?;
                 if gradients.completes(id)
                     && let Some((_, terms)) = waiting.remove(&id)

@@ -50,7 +50,7 @@ pub fn recompute<E>(block: impl FnOnce() -> Result<Tensor, E>) -> Result<Tensor,
     let (first_template, mut copier) = (next_node_id(), Copier::new(first_node));
     records.iter().for_each(|record| record.edit_saved(|saved, _| copier.replace(saved)));
     PARAMETERS.with_borrow(|parameters| copier.inputs.retain(|id, _| !parameters.contains(id)));
-    let block = Arc::new(Block { first_template, inputs: copier.inputs });
+    let block = Arc::new(Recomputation { first_template, inputs: copier.inputs });
     records.iter().for_each(|record| record.edit_saved(|_, owner| *owner = Some(block.clone())));
     Ok(result)
 }
@@ -66,7 +66,7 @@ pub fn note_parameter(value: &Tensor) {
 type Sizes = FxHashMap<u64, u64>;
 
 /// One call of [`recompute`].
-pub struct Block {
+pub struct Recomputation {
     /// Among the nodes that its gradients rest on, those from this id on are templates.
     first_template: u64,
     /// What the templates keep in memory.
@@ -83,7 +83,7 @@ pub struct Activations {
 
 impl Activations {
     /// Makes the tensors that an op of `block` has `saved` ready for use.
-    pub fn fetch(&mut self, saved: &mut [Tensor], block: Option<&Block>) {
+    pub fn fetch(&mut self, saved: &mut [Tensor], block: Option<&Recomputation>) {
         let sizes = saved.iter().filter_map(Tensor::activation_bytes);
         let Some(block) = block else { return self.kept.extend(sizes) };
         let (copier, recomputed) = self.recomputed.entry(block.first_template).or_insert_with(|| {

@@ -233,7 +233,7 @@ fn running_out_of_memory_changes_nothing() -> Result<()> {
 
 #[test]
 fn tensors_larger_than_a_binding_or_a_buffer_are_split() -> Result<()> {
-    if skips_cpu("windows") {
+    if skips_cpu("split kernels") {
         return Ok(());
     }
     let train = |device: &Device| -> Result<Vec<Tensor>> {

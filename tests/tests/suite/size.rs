@@ -48,7 +48,7 @@ fn agree_with_cpu(test: &str, fallback: Fallback, cases: &[Case]) {
 #[test]
 fn pointwise_ops_and_reductions_stay_on_the_device() {
     agree_with_cpu(
-        "windows",
+        "split kernels",
         Fallback::Deny,
         &[
             ("pointwise", |x, y| x.flip(0)?.mul(y.reshape([90, 72])?.transpose(0, 1)?)),
@@ -63,7 +63,7 @@ fn pointwise_ops_and_reductions_stay_on_the_device() {
 #[test]
 fn so_do_products_lookups_and_losses() {
     agree_with_cpu(
-        "windows",
+        "split kernels",
         Fallback::Deny,
         &[
             ("matmul", |x, y| x.linear(y, None)),
@@ -75,7 +75,7 @@ fn so_do_products_lookups_and_losses() {
 
 #[test]
 fn so_do_the_optimizers_and_a_repeated_step_makes_no_buffer() -> Result<()> {
-    if skips_cpu("windows") {
+    if skips_cpu("split kernels") {
         return Ok(());
     }
     let train = |device: &Device| -> Result<(Tensor, Vec<u64>)> {
@@ -137,7 +137,7 @@ mod long {
     #[ignore = "compiles hundreds of shaders"]
     fn every_other_family_gives_the_right_answer() {
         agree_with_cpu(
-            "windows",
+            "split kernels",
             Fallback::Allow,
             &[
                 ("f64", |x, y| x.cast(DType::F64).mul(y)?.tanh()?.sum(0, false)),

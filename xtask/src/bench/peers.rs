@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::arguments::BenchOptions;
-use crate::packages::{Source, Store};
+use crate::packages::{PackageSource, Store};
 use crate::process::run;
 use crate::setup::Device;
 use crate::workspace::{Workspace, cargo};
@@ -32,7 +32,7 @@ impl Peers {
         let torch = source(&sources, "torch_peer.py").and_then(|script| match &options.python {
             Some(python) => Ok([python.clone(), script]),
             None => {
-                let packages = Source::CondaForge(&["python=3.12", "pytorch-cpu", "torchvision"]);
+                let packages = PackageSource::CondaForge(&["python=3.12", "pytorch-cpu", "torchvision"]);
                 Ok([Store::new(folder.clone()).get("torch", packages)?.join("bin/python"), script])
             }
         });

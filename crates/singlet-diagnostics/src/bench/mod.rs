@@ -9,7 +9,7 @@ mod workload;
 
 use serde::Serialize;
 use singlet::{Device, DeviceOptions, Precision, Report, Tensor};
-use singlet_gpu::Ceilings;
+use singlet_gpu::PeakRates;
 
 pub use self::problems::{PROBLEMS, Problem};
 pub use self::roofline::{FamilyTime, Roofline};
@@ -190,7 +190,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
             let (step, kernels) = device.time_kernels(|| runner.step())?;
             step?;
             let dispatches = per_step(|report| report.dispatches) as usize;
-            Some(Roofline::new(Ceilings::measure(adapter.index, dispatches)?, &kernels))
+            Some(Roofline::new(PeakRates::measure(adapter.index, dispatches)?, &kernels))
         }
         None => None,
     };

@@ -13,23 +13,23 @@ const LEARNING_RATE: f64 = 1e-4;
 
 pub fn tiny_mlp(setting: &Setting) -> Result<Box<dyn Workload>> {
     let layers = vec![Linear::new(1, 200, setting.device)?, Linear::new(200, 1, setting.device)?];
-    let lesson = Lesson { inputs: setting.batch(&[1])?, targets: setting.batch(&[1])?, loss: squared_error };
-    lesson.teach(layers, adam, setting, |layers, x| layers[1].forward(&layers[0].forward(x)?.tanh()?)?.tanh())
+    let batch = Batch { inputs: setting.batch(&[1])?, targets: setting.batch(&[1])?, loss: squared_error };
+    batch.into_workload(layers, adam, setting, |layers, x| layers[1].forward(&layers[0].forward(x)?.tanh()?)?.tanh())
 }
 
 pub fn mlp(setting: &Setting) -> Result<Box<dyn Workload>> {
     let linear = |inputs, outputs| Linear::new(inputs, outputs, setting.device);
     let layers = vec![linear(784, 1024)?, linear(1024, 1024)?, linear(1024, 10)?];
-    let lesson = Lesson { inputs: setting.batch(&[784])?, targets: setting.labels(&[], 10)?, loss: cross_entropy };
-    lesson.teach(layers, adamw, setting, |layers, x| {
+    let batch = Batch { inputs: setting.batch(&[784])?, targets: setting.labels(&[], 10)?, loss: cross_entropy };
+    batch.into_workload(layers, adamw, setting, |layers, x| {
         layers[2].forward(&layers[1].forward(&layers[0].forward(x)?.relu()?)?.relu()?)
     })
 }
 
 pub fn transformer(setting: &Setting) -> Result<Box<dyn Workload>> {
     let tokens = || setting.labels(&[128], 4096);
-    let lesson = Lesson { inputs: tokens()?, targets: tokens()?, loss: cross_entropy };
-    lesson.teach(Transformer::new(4096, 256, setting.device)?, adamw, setting, Transformer::forward)
+    let batch = Batch { inputs: tokens()?, targets: tokens()?, loss: cross_entropy };
+    batch.into_workload(Transformer::new(4096, 256, setting.device)?, adamw, setting, Transformer::forward)
 }
 
 pub fn lstm(setting: &Setting) -> Result<Box<dyn Workload>> {
@@ -37,15 +37,14 @@ pub fn lstm(setting: &Setting) -> Result<Box<dyn Workload>> {
         lstm: Lstm::new(300, 100, RecurrentOptions::new().batch_first(true), setting.device)?,
         head: Linear::new(100, 64, setting.device)?,
     };
-    let lesson =
-        Lesson { inputs: setting.batch(&[32, 300])?, targets: setting.labels(&[32], 64)?, loss: cross_entropy };
-    lesson.teach(tagger, adam, setting, |tagger, x| tagger.head.forward(&tagger.lstm.forward(x, None, None)?.0))
+    let batch = Batch { inputs: setting.batch(&[32, 300])?, targets: setting.labels(&[32], 64)?, loss: cross_entropy };
+    batch.into_workload(tagger, adam, setting, |tagger, x| tagger.head.forward(&tagger.lstm.forward(x, None, None)?.0))
 }
 
 pub fn resnet50(setting: &Setting) -> Result<Box<dyn Workload>> {
-    let lesson =
-        Lesson { inputs: setting.images([3, 224, 224])?, targets: setting.labels(&[], 1000)?, loss: cross_entropy };
-    lesson.teach(ResNet::resnet50(1000, setting.device)?, sgd, setting, ResNet::forward)
+    let batch =
+        Batch { inputs: setting.images([3, 224, 224])?, targets: setting.labels(&[], 1000)?, loss: cross_entropy };
+    batch.into_workload(ResNet::resnet50(1000, setting.device)?, sgd, setting, ResNet::forward)
 }
 
 fn adam(parameters: Vec<Variable>) -> Box<dyn Optimizer> {
@@ -70,24 +69,24 @@ fn cross_entropy(logits: &Tensor, labels: &Tensor) -> singlet::Result<Tensor> {
 }
 
 /// The one batch that every step learns from.
-struct Lesson {
+struct Batch {
     inputs: Tensor,
     targets: Tensor,
     loss: fn(&Tensor, &Tensor) -> singlet::Result<Tensor>,
 }
 
-/// A network at its lesson: in training, a step is a whole update.
+/// A network and its batch. In training, a step is a whole update.
 struct Network<M> {
     model: M,
     forward: fn(&M, &Tensor) -> singlet::Result<Tensor>,
-    lesson: Lesson,
+    batch: Batch,
     optimizer: Option<Box<dyn Optimizer>>,
     precision: Precision,
     scaler: LossScaler,
 }
 
-impl Lesson {
-    fn teach<M: Module + 'static>(
+impl Batch {
+    fn into_workload<M: Module + 'static>(
         self,
         model: M,
         optimizer: fn(Vec<Variable>) -> Box<dyn Optimizer>,
@@ -99,13 +98,13 @@ impl Lesson {
         let precision = setting.precision;
         model.cast_parameters(precision.weights())?;
         let optimizer = is_training.then(|| optimizer(model.parameters()));
-        Ok(Box::new(Network { model, forward, lesson: self, optimizer, precision, scaler: LossScaler::new() }))
+        Ok(Box::new(Network { model, forward, batch: self, optimizer, precision, scaler: LossScaler::new() }))
     }
 }
 
 impl<M: Module> Workload for Network<M> {
     fn step(&mut self) -> Result<Vec<Tensor>> {
-        let Lesson { inputs, targets, loss } = &self.lesson;
+        let Batch { inputs, targets, loss } = &self.batch;
         let forward = || self.precision.run(|| (self.forward)(&self.model, inputs));
         let Some(optimizer) = &mut self.optimizer else { return submit(vec![no_grad(forward)?]) };
         let loss = self.precision.run(|| loss(&forward()?, targets))?;
@@ -126,7 +125,7 @@ impl<M: Module> Workload for Network<M> {
     }
 
     fn layout(&self) -> Option<Layout> {
-        let inputs = &self.lesson.inputs;
+        let inputs = &self.batch.inputs;
         (inputs.rank() == 4).then(|| if inputs.is_channels_last() { Layout::Nhwc } else { Layout::Nchw })
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use singlet::KernelTime;
-use singlet_gpu::Ceilings;
+use singlet_gpu::PeakRates;
 
 /// The adapter's limits, and how near a step comes to them.
 #[derive(Clone, Debug, Serialize)]
 pub struct Roofline {
     /// The limits. The bare loop has as many dispatches as a step.
     #[serde(flatten)]
-    pub ceilings: Ceilings,
+    pub ceilings: PeakRates,
     /// By the family's name.
     pub families: BTreeMap<&'static str, FamilyTime>,
 }
@@ -27,7 +27,7 @@ pub struct FamilyTime {
 
 impl Roofline {
     /// `kernels` are those of one step.
-    pub(super) fn new(ceilings: Ceilings, kernels: &[KernelTime]) -> Self {
+    pub(super) fn new(ceilings: PeakRates, kernels: &[KernelTime]) -> Self {
         let mut families = BTreeMap::<_, FamilyTime>::new();
         for kernel in kernels {
             let (arithmetic, memory) =

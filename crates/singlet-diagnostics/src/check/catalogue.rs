@@ -67,17 +67,17 @@ pub fn cases() -> Result<Vec<Case>> {
 
 impl Entry {
     fn case(&self, op: &str, id: String) -> Result<Case, Stop> {
-        let mut source = Source(0);
+        let mut generator = Generator(0);
         let inputs = self.inputs.iter().enumerate().map(|(index, operand)| {
             operand.as_ref().map(|operand| Input {
-                stored: source.array(operand),
+                stored: generator.array(operand),
                 view: self.view.clone().filter(|_| index == 0),
                 is_tracked: matches!(operand, Operand::Real(_) | Operand::Positive(_) | Operand::Extremes(_)),
             })
         });
         let (inputs, attributes) = (inputs.collect(), self.attrs.clone());
         let mut call = Call { op: op.into(), attributes, inputs, upstream: Vec::new() };
-        let expected = if self.error { None } else { Some(self.answer(&mut call, &mut source)?) };
+        let expected = if self.error { None } else { Some(self.answer(&mut call, &mut generator)?) };
 
         let is_wanted = |dtype: &DType| self.dtypes.iter().all(|names| names.iter().any(|name| name == dtype.name()));
         let tolerances = TOLERANCES.into_iter().filter(|(dtype, _)| is_wanted(dtype));
@@ -86,9 +86,9 @@ impl Entry {
     }
 
     /// Gives `call` a gradient for each output, and returns its results on the CPU.
-    fn answer(&self, call: &mut Call, source: &mut Source) -> Result<Results<Array>, Stop> {
+    fn answer(&self, call: &mut Call, generator: &mut Generator) -> Result<Results<Array>, Stop> {
         let outputs = call.run(DType::F64, &Device::cpu())?.outputs;
-        let upstream = |y: &Tensor| y.dtype().is_float().then(|| source.array(&Operand::Real(y.shape().into())));
+        let upstream = |y: &Tensor| y.dtype().is_float().then(|| generator.array(&Operand::Real(y.shape().into())));
         call.upstream = outputs.iter().map(upstream).collect();
 
         // At the extremes, what is too large for f32 is rightly infinite.
@@ -103,9 +103,9 @@ impl Entry {
 
 /// Walks the 1,024 numbers from 1/8 to 2, and their negatives, that both half types hold. None comes twice in that many
 /// draws, so that no maximum is tied.
-struct Source(u32);
+struct Generator(u32);
 
-impl Source {
+impl Generator {
     fn draw(&mut self) -> u32 {
         self.0 = (self.0 * 421 + 331) % 1024;
         self.0

@@ -7,7 +7,7 @@ use singlet_plan::{Binding, Operand};
 
 use super::Writer;
 use super::template::fill;
-use super::uniforms::Source;
+use super::uniforms::Uniform;
 
 /// Below 2 to this power, a quotient is exactly a product with a rounded-up inverse, shifted, and fits in 32 bits.
 const SMALL_BITS: u32 = 15;
@@ -16,18 +16,18 @@ impl Writer<'_> {
     /// Declares each binding `n` with its `load_n` and `store_n`.
     ///
     /// If the template has one invocation store points `2j` and `2j + 1` of `pair_axis` in turn, half-precision outputs
-    /// that line up with that are written as whole words. Returns whether any is. The read-only bindings in `quads` get
-    /// a `load_quad_n` too.
-    pub(super) fn declare_bindings(&mut self, pair_axis: Option<usize>, quads: &[usize]) -> bool {
+    /// that line up with that are written as whole words. Returns whether any is. The read-only bindings in `vectorized` get
+    /// a `load_vec4_n` too.
+    pub(super) fn declare_bindings(&mut self, pair_axis: Option<usize>, vectorized: &[usize]) -> bool {
         let mut any_paired = false;
         for (n, binding) in self.kernel.bindings.iter().enumerate() {
             let is_paired = binding.dtype.is_half() && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
             any_paired |= is_paired;
-            let is_native = self.has_f16 && binding.dtype == DType::F16 && quads.contains(&n);
+            let is_native = self.has_f16 && binding.dtype == DType::F16 && vectorized.contains(&n);
             if binding.dtype.is_half() && !is_native {
-                self.declare_half_binding(n, is_paired, quads.contains(&n));
+                self.declare_half_binding(n, is_paired, vectorized.contains(&n));
             } else {
-                self.declare_whole_binding(n, quads.contains(&n));
+                self.declare_whole_binding(n, vectorized.contains(&n));
             }
         }
         any_paired
@@ -38,23 +38,23 @@ impl Writer<'_> {
         self.hooks.push(format!("@group(0) @binding({}) var<storage, {access}> buffer_{n}: array<{element}>;", n + 1));
     }
 
-    fn declare_whole_binding(&mut self, n: usize, has_quads: bool) {
+    fn declare_whole_binding(&mut self, n: usize, has_vec4: bool) {
         let Binding { dtype, writable } = self.kernel.bindings[n];
         let number = Arithmetic::of(dtype).dtype().name();
         let stored = if dtype == DType::F16 { "f16" } else { number };
-        self.declare_buffer(n, &if has_quads { format!("vec4<{stored}>") } else { stored.into() });
-        let place = if has_quads { "[at >> 2u][at & 3u]" } else { "[at]" };
+        self.declare_buffer(n, &if has_vec4 { format!("vec4<{stored}>") } else { stored.into() });
+        let place = if has_vec4 { "[at >> 2u][at & 3u]" } else { "[at]" };
         self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return {number}(buffer_{n}{place});")]);
         if writable {
             self.function(format!("store_{n}(at: u32, value: {number})"), &[format!("buffer_{n}[at] = value;")]);
         }
         let pieces = [("N", &*n.to_string()), ("NUMBER", number), ("UNPACKED", &format!("vec4<{number}>(packed)"))];
-        self.hooks.extend(has_quads.then(|| fill(singlet_shaders::LOAD_QUAD, &pieces)));
+        self.hooks.extend(has_vec4.then(|| fill(singlet_shaders::LOAD_VEC4, &pieces)));
     }
 
-    fn declare_half_binding(&mut self, n: usize, is_paired: bool, has_quads: bool) {
+    fn declare_half_binding(&mut self, n: usize, is_paired: bool, has_vec4: bool) {
         let Binding { dtype, writable } = self.kernel.bindings[n];
-        let (element, word) = match (writable && !is_paired, has_quads) {
+        let (element, word) = match (writable && !is_paired, has_vec4) {
             (true, _) => ("atomic<u32>", format!("atomicLoad(&buffer_{n}[at >> 1u])")),
             (false, true) => ("vec2u", format!("buffer_{n}[at >> 2u][(at >> 1u) & 1u]")),
             (false, false) => ("u32", format!("buffer_{n}[at >> 1u]")),
@@ -73,7 +73,7 @@ impl Writer<'_> {
         let templates = [
             Some(singlet_shaders::LOAD_HALF),
             writable.then_some(store),
-            has_quads.then_some(singlet_shaders::LOAD_QUAD),
+            has_vec4.then_some(singlet_shaders::LOAD_VEC4),
         ];
         self.hooks.extend(templates.into_iter().flatten().map(|template| fill(template, &pieces)));
     }
@@ -98,7 +98,7 @@ impl Writer<'_> {
     /// Declares `locate(index)`, which sets `base_n` to each operand's address at that row-major index of `axes`.
     pub(super) fn declare_locate(&mut self, axes: Range<usize>) {
         self.declare_locator("locate", "base", axes, |writer, n| {
-            writer.uniforms.add(format!("offset_{n}"), Source::Offset(n))
+            writer.uniforms.add(format!("offset_{n}"), Uniform::Offset(n))
         });
     }
 

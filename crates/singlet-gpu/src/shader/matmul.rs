@@ -9,9 +9,9 @@ use singlet_plan::{Family, Kernel};
 use super::hooks::{Coordinate, Point};
 use super::template::fill;
 use super::{Needs, Shader, Writer};
-use crate::capabilities::Capabilities;
+use crate::device::capabilities::Capabilities;
 
-/// The depth of a cooperative tile's slabs.
+/// The depth of a cooperative product's shared tiles.
 const COOPERATIVE_DEPTH: usize = 32;
 /// The invocations that a software adapter runs as one SIMD register, at the most.
 const SIMD_LANES: usize = 8;
@@ -68,8 +68,8 @@ impl Matmul {
             }
             Self::Thin { rows, columns, slices } => (columns * slices, rows * columns * slices * number, product.depth),
             Self::Cooperative { size, tile } => {
-                let (slab, band) = (tile * (COOPERATIVE_DEPTH + 8) * 2, 2 * size * tile * 4);
-                (4 * capabilities.subgroup_sizes[1], 2 * slab + band, product.depth)
+                let (shared_tile, strip) = (tile * (COOPERATIVE_DEPTH + 8) * 2, 2 * size * tile * 4);
+                (4 * capabilities.subgroup_sizes[1], 2 * shared_tile + strip, product.depth)
             }
         };
         Needs { invocations, workgroup_bytes, iterations }
@@ -91,7 +91,7 @@ impl Matmul {
     fn instantiate(self, writer: &mut Writer<'_>, product: &Product, along_k: [bool; 2]) -> (String, [usize; 2]) {
         let [narrowest, widest] = writer.capabilities.subgroup_sizes;
         let constants = &mut writer.constants;
-        let slabs = |threads: usize, tile: usize, depth: usize| {
+        let shared_tiles = |threads: usize, tile: usize, depth: usize| {
             [("THREADS", threads), ("TILE", tile), ("DEPTH", depth), ("FETCHES", tile * depth / 4 / threads)]
         };
         match self {
@@ -109,8 +109,8 @@ impl Matmul {
                 (fill(singlet_shaders::MATMUL_REGISTER, &[("FETCHED_BY_SHARER", left)]), [rows, columns * lanes])
             }
             Self::Workgroup { side, span, depth } => {
-                constants.extend(slabs(side * side, side * span, depth));
-                constants.extend([("SIDE", side), ("SPAN", span), ("QUADS", span / 4), ("BLOCKS", depth / 4)]);
+                constants.extend(shared_tiles(side * side, side * span, depth));
+                constants.extend([("SIDE", side), ("SPAN", span), ("VECTORS", span / 4), ("K_GROUPS", depth / 4)]);
                 (singlet_shaders::MATMUL_WORKGROUP.into(), [side * span; 2])
             }
             Self::Thin { rows, columns, slices } => {
@@ -118,7 +118,7 @@ impl Matmul {
                 (singlet_shaders::MATMUL_THIN.into(), [rows, columns])
             }
             Self::Cooperative { size, tile } => {
-                constants.extend(slabs(4 * widest, tile, COOPERATIVE_DEPTH));
+                constants.extend(shared_tiles(4 * widest, tile, COOPERATIVE_DEPTH));
                 constants.extend([("SIZE", size), ("SPAN", tile / 2 / size)]);
                 let load = |is_row_major: bool| if is_row_major { "coopLoadT" } else { "coopLoad" };
                 let matrix = format!("coop_mat{size}x{size}");
@@ -149,17 +149,17 @@ impl Matmul {
             if product.number() == Arithmetic::F32 { "return fma(a, b, c);" } else { "return a * b + c;" };
         writer.function("multiply_add(a: Number, b: Number, c: Number) -> Number", &[multiply_add.into()]);
 
-        let mut quads = Vec::new();
+        let mut vectorized = Vec::new();
         let (left, right) = ([product.lhs], kernel.right_factors().collect::<Vec<_>>());
         let along_k = [("lhs", &left[..], &row), ("rhs", &right[..], &column)].map(|(name, operands, line)| {
             let along_k = declare_factor(writer, name, operands, line, &k);
             if matches!(self, Self::Workgroup { .. } | Self::Cooperative { .. }) {
-                quads.extend(declare_quad(writer, name, operands, if along_k { &k } else { line }));
+                vectorized.extend(declare_vec4(writer, name, operands, if along_k { &k } else { line }));
             }
             along_k
         });
         writer.has_f16 = matches!(self, Self::Cooperative { .. });
-        let is_paired = writer.declare_bindings(self.owns_pairs(product).then_some(column.axes.end - 1), &quads);
+        let is_paired = writer.declare_bindings(self.owns_pairs(product).then_some(column.axes.end - 1), &vectorized);
         writer.constant("WIDTH", if is_paired { 2 } else { 1 });
         writer.declare_locate(batch);
         let mut epilogue = vec!["let column = first / PARTS;".to_owned()];
@@ -202,15 +202,15 @@ fn declare_factor(
     is_along_k
 }
 
-/// Declares `{name}_quad`, which loads four neighbours along a side. Returns the binding if that takes one wide load.
-fn declare_quad(writer: &mut Writer<'_>, name: &str, operands: &[usize], along: &Coordinate<'_>) -> Option<usize> {
+/// Declares `{name}_vec4`, which loads four neighbours along a side. Returns the binding if that takes one wide load.
+fn declare_vec4(writer: &mut Writer<'_>, name: &str, operands: &[usize], along: &Coordinate<'_>) -> Option<usize> {
     let has_own_lines = operands.len() == 1 || along.index == "k";
     let lines_up = has_own_lines && operands.iter().all(|&operand| writer.lines_up(operand, along.axes.end - 1, 4));
     let binding = writer.kernel.operands[operands[0]].binding.filter(|_| lines_up);
-    let quad = binding.map_or_else(
+    let load = binding.map_or_else(
         || format!("vec4({name}(at.x), {name}(at.y), {name}(at.z), {name}(at.w))"),
-        |binding| format!("load_quad_{binding}(at.x)"),
+        |binding| format!("load_vec4_{binding}(at.x)"),
     );
-    writer.function(format!("{name}_quad(at: vec4u) -> vec4<Number>"), &[format!("return {quad};")]);
+    writer.function(format!("{name}_vec4(at: vec4u) -> vec4<Number>"), &[format!("return {load};")]);
     binding
 }

@@ -20,7 +20,7 @@ use singlet_plan::Kernel;
 pub use template::instantiate;
 pub use uniforms::{Form, Uniforms};
 
-use crate::capabilities::Capabilities;
+use crate::device::capabilities::Capabilities;
 
 pub struct Shader {
     pub text: String,
@@ -71,7 +71,7 @@ impl<'a> Writer<'a> {
 
     /// Declares a uniform whose value is the same at every launch, and returns how to read it.
     fn fixed(&mut self, name: impl Display, value: usize) -> String {
-        self.uniforms.add(name.to_string(), uniforms::Source::Fixed(value as u32))
+        self.uniforms.add(name.to_string(), uniforms::Uniform::Fixed(value as u32))
     }
 
     fn function(&mut self, signature: impl Display, body: &[String]) {

@@ -5,7 +5,7 @@ use singlet_plan::{Instruction, Register, Store};
 
 use super::Writer;
 use super::hooks::Point;
-use super::uniforms::Source;
+use super::uniforms::Uniform;
 
 impl Writer<'_> {
     /// The whole program and its stores.
@@ -33,7 +33,7 @@ impl Writer<'_> {
         match kernel.program[register].instruction {
             Instruction::Load(operand) => format!("{}({})", self.hook("load", operand), self.address(operand, point)),
             Instruction::Scalar(index) => {
-                self.uniforms.add(format!("scalar_{index}"), Source::Scalar(index, Arithmetic::of(dtype)))
+                self.uniforms.add(format!("scalar_{index}"), Uniform::Scalar(index, Arithmetic::of(dtype)))
             }
             Instruction::Product(rhs) => {
                 let part = kernel.right_factors().take_while(|&other| other != rhs).count();

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod flush;
+pub(crate) mod nan_tracer;
 mod options;
 mod samples;
 mod survey;
@@ -16,7 +17,7 @@ use singlet_gpu::Gpu;
 use singlet_plan::{Backend, Executor, Profiler};
 pub use survey::KernelChoice;
 
-use crate::tensor::Culprits;
+use crate::device::nan_tracer::NanTracer;
 use crate::{Adapter, KernelTime, Report, Result};
 
 /// A GPU or the CPU, opened for work. Clones are the same device, and can be used from any thread.
@@ -30,7 +31,7 @@ struct Open {
     executor: Executor,
     gpu: Option<Gpu>,
     choice: String,
-    culprits: Option<Culprits>,
+    nan_tracer: Option<NanTracer>,
 }
 
 impl Device {
@@ -49,7 +50,7 @@ impl Device {
     fn new(gpu: Option<Gpu>, options: &DeviceOptions, profiler: Arc<Profiler>, choice: String) -> Self {
         let backend = gpu.clone().map_or_else(|| Box::new(Cpu::new()) as Box<dyn Backend>, |gpu| Box::new(gpu));
         let executor = Executor::new(backend, Box::new(Cpu::new()), options.settings(), profiler);
-        Self(Arc::new(Open { executor, gpu, choice, culprits: options.traces_non_finite.then(Culprits::default) }))
+        Self(Arc::new(Open { executor, gpu, choice, nan_tracer: options.traces_non_finite.then(NanTracer::default) }))
     }
 
     /// The adapter's name, or `"CPU"`.
@@ -111,8 +112,8 @@ impl Device {
     }
 
     /// `None` unless the device was opened to trace values that are not finite.
-    pub(crate) fn culprits(&self) -> Option<&Culprits> {
-        self.0.culprits.as_ref()
+    pub(crate) fn nan_tracer(&self) -> Option<&NanTracer> {
+        self.0.nan_tracer.as_ref()
     }
 }
 

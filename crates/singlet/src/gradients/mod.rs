@@ -17,14 +17,14 @@ use crate::origin::Origin;
 use crate::tensor::{Checks, Rollback};
 use crate::{Error, Operand, Result, Tensor, Variable};
 
-/// A norm first sums squares in runs of this many, so that one kernel covers a whole block.
+/// A norm first sums squares in runs of this many, so that one kernel covers a whole pack.
 const RUN: usize = 1 << 12;
 
 /// The result of [`Tensor::backward`]: a gradient for each variable that the loss depends on.
 #[derive(Clone, Debug, Default)]
 pub struct Gradients {
-    blocks: Vec<Block>,
-    /// Views of the blocks, by the id of the variable.
+    packs: Vec<Pack>,
+    /// Views of the packs, by the id of the variable.
     tensors: BTreeMap<u64, Tensor>,
     /// Scaling and clipping wait here, so that the optimizer's kernel applies them and no scaled copy is stored.
     factor: Option<Tensor>,
@@ -37,12 +37,12 @@ pub struct Gradients {
 
 /// Gradients that are worked on as one tensor.
 #[derive(Clone, Debug)]
-struct Block {
+struct Pack {
     values: Tensor,
     owners: Owners,
 }
 
-/// The ids of the variables that a block is for.
+/// The ids of the variables that a pack is for.
 #[derive(Clone, Debug, PartialEq)]
 enum Owners {
     One(u64),
@@ -53,9 +53,9 @@ enum Owners {
 type Parts = Vec<(u64, Layout)>;
 
 impl Gradients {
-    fn new(blocks: Vec<Block>) -> Self {
+    fn new(packs: Vec<Pack>) -> Self {
         let mut tensors = BTreeMap::new();
-        for Block { values, owners } in &blocks {
+        for Pack { values, owners } in &packs {
             match owners {
                 Owners::One(id) => tensors.extend([(*id, values.clone())]),
                 Owners::Packed(parts) => {
@@ -63,7 +63,7 @@ impl Gradients {
                 }
             }
         }
-        Self { blocks, tensors, ..Self::default() }
+        Self { packs, tensors, ..Self::default() }
     }
 
     /// The gradient of `variable`, or `None` if the loss does not depend on it.
@@ -144,34 +144,33 @@ impl Gradients {
         }
         let sum = without_automatic_flushes(|| self.plus(other))?;
         // With no handle left on the old sum, the planner writes the new one over it.
-        let (blocks, factor) = (std::mem::take(&mut self.blocks), self.factor.take());
+        let (packs, factor) = (std::mem::take(&mut self.packs), self.factor.take());
         *self = sum;
         let (mut rollback, mut all_owners) = (Rollback::default(), Vec::new());
-        for Block { values, owners } in blocks {
+        for Pack { values, owners } in packs {
             rollback.add(values);
             all_owners.push(owners);
         }
-        let started = rollback.materialize(self.blocks.iter().map(|block| &block.values).collect());
+        let started = rollback.materialize(self.packs.iter().map(|pack| &pack.values).collect());
         if started.is_err()
             && let Some(old) = rollback.recover()
         {
-            let blocks = old.into_iter().zip(all_owners).map(|(values, owners)| Block { values, owners });
-            *self = Self { factor, ..Self::new(blocks.collect()) };
+            let packs = old.into_iter().zip(all_owners).map(|(values, owners)| Pack { values, owners });
+            *self = Self { factor, ..Self::new(packs.collect()) };
         }
         started
     }
 
     /// The sum of the two, which is still to be computed.
     fn plus(&self, other: Gradients) -> Result<Self> {
-        let owners = |block: &Block| block.owners.clone();
-        let is_packed_alike =
-            self.blocks.is_empty() || self.blocks.iter().map(owners).eq(other.blocks.iter().map(owners));
-        let mut sums: BTreeMap<u64, Block> = BTreeMap::new();
+        let owners = |pack: &Pack| pack.owners.clone();
+        let is_packed_alike = self.packs.is_empty() || self.packs.iter().map(owners).eq(other.packs.iter().map(owners));
+        let mut sums: BTreeMap<u64, Pack> = BTreeMap::new();
         for part in [self, &other] {
-            for Block { values, owners } in if is_packed_alike { part.blocks.clone() } else { part.unpacked() } {
+            for Pack { values, owners } in if is_packed_alike { part.packs.clone() } else { part.unpacked() } {
                 let (key, scaled) = (owners.first(), part.scaled(&values)?);
                 let sum = sums.remove(&key).map_or_else(|| Ok(scaled.clone()), |sum| sum.values.add(&scaled))?;
-                sums.insert(key, Block { values: sum.cast(values.dtype()), owners });
+                sums.insert(key, Pack { values: sum.cast(values.dtype()), owners });
             }
         }
         Ok(Self::new(sums.into_values().collect()))
@@ -180,9 +179,9 @@ impl Gradients {
     /// This rank's pieces of gradients, by the id of the variable, with the `norm` of all ranks' pieces together.
     pub(crate) fn of_shards(shards: Vec<(u64, Tensor)>, norm: f64) -> Self {
         let norm = shards.first().map(|(_, first)| first.constant(norm, first.dtype()));
-        let blocks = shards.into_iter().map(|(id, values)| Block { values, owners: Owners::One(id) });
+        let packs = shards.into_iter().map(|(id, values)| Pack { values, owners: Owners::One(id) });
         let unscaled_norm = norm.map_or_else(OnceLock::new, OnceLock::from);
-        Self { unscaled_norm, are_shards: true, ..Self::new(blocks.collect()) }
+        Self { unscaled_norm, are_shards: true, ..Self::new(packs.collect()) }
     }
 
     pub(crate) fn are_shards(&self) -> bool {
@@ -207,8 +206,8 @@ impl Gradients {
 
     /// What must hold for a step with these gradients to be taken.
     pub(crate) fn checks(&self) -> Checks {
-        let blocks = self.blocks.iter().map(|block| &block.values);
-        let checks = Checks::of(blocks.chain(&self.factor));
+        let packs = self.packs.iter().map(|pack| &pack.values);
+        let checks = Checks::of(packs.chain(&self.factor));
         self.vitals.iter().fold(checks, |checks, vitals| checks.and(&vitals.checks()))
     }
 
@@ -216,15 +215,15 @@ impl Gradients {
         self.vitals.as_ref()
     }
 
-    /// A block for each variable.
-    fn unpacked(&self) -> Vec<Block> {
-        self.tensors.iter().map(|(&id, values)| Block { values: values.clone(), owners: Owners::One(id) }).collect()
+    /// A pack for each variable.
+    fn unpacked(&self) -> Vec<Pack> {
+        self.tensors.iter().map(|(&id, values)| Pack { values: values.clone(), owners: Owners::One(id) }).collect()
     }
 
     fn sum_of_squares(&self) -> Result<Tensor> {
-        let first = self.blocks.first().ok_or_else(|| Tensor::refuse("norm", &[], "there are no gradients"))?;
+        let first = self.packs.first().ok_or_else(|| Tensor::refuse("norm", &[], "there are no gradients"))?;
         let mut sums = Vec::new();
-        for Block { values, .. } in &self.blocks {
+        for Pack { values, .. } in &self.packs {
             let flat = values.permuted(values.layout().memory_order()).reshaped(&[values.len()]);
             let (runs, rest) = (flat.len() / RUN, flat.len() % RUN);
             for (start, rows, columns) in [(0, runs, RUN), (runs * RUN, 1, rest)] {
@@ -241,11 +240,11 @@ impl Gradients {
 }
 
 impl Owners {
-    /// The least id, which names the block and gives it its place among the others.
+    /// The least id, which names the pack and gives it its place among the others.
     fn first(&self) -> u64 {
         match self {
             Self::One(id) => *id,
-            Self::Packed(parts) => parts.iter().map(|(id, _)| *id).min().expect("a block has owners"),
+            Self::Packed(parts) => parts.iter().map(|(id, _)| *id).min().expect("a pack has owners"),
         }
     }
 }

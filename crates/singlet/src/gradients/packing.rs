@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use singlet_ir::Layout;
 
-use super::{Block, Gradients, Owners, Parts};
+use super::{Gradients, Owners, Pack, Parts};
 use crate::Tensor;
 
 /// The part of a larger array that a variable's value takes up.
@@ -35,7 +35,7 @@ pub struct Collector {
     awaited: FxHashMap<u64, (Place, usize)>,
     /// By the id of the variables' array.
     packed: FxHashMap<u64, (Option<Tensor>, Parts)>,
-    alone: Vec<Block>,
+    alone: Vec<Pack>,
 }
 
 impl Collector {
@@ -75,7 +75,7 @@ impl Collector {
     /// Takes the whole gradient of the variable `id`.
     pub fn add(&mut self, id: u64, gradient: Tensor) {
         let Some((place, _)) = self.awaited.remove(&id) else {
-            return self.alone.push(Block { values: gradient, owners: Owners::One(id) });
+            return self.alone.push(Pack { values: gradient, owners: Owners::One(id) });
         };
         let (values, _) = self.packed.get_mut(&place.array).expect("only packed variables are awaited");
         let base = values.take().unwrap_or_else(|| gradient.blank(&[place.array_len], &[0]));
@@ -83,13 +83,12 @@ impl Collector {
     }
 
     pub fn finish(self) -> Gradients {
-        let packed = self.packed.into_values().map(|(values, parts)| Block {
+        let packed = self.packed.into_values().map(|(values, parts)| Pack {
             values: values.expect("every awaited gradient has come"),
             owners: Owners::Packed(parts),
         });
         // A fixed order, so that the norm always adds up alike.
-        let blocks: BTreeMap<u64, Block> =
-            packed.chain(self.alone).map(|block| (block.owners.first(), block)).collect();
-        Gradients::new(blocks.into_values().collect())
+        let packs: BTreeMap<u64, Pack> = packed.chain(self.alone).map(|pack| (pack.owners.first(), pack)).collect();
+        Gradients::new(packs.into_values().collect())
     }
 }

@@ -153,12 +153,12 @@ struct Operands<'a> {
 }
 
 /// Some queries, and the first so many keys, which are all that they can attend to.
-struct Block {
+struct QueryBlock {
     rows: Range<usize>,
     keys: usize,
 }
 
-impl Block {
+impl QueryBlock {
     fn queries_of(&self, tensor: &Tensor) -> Tensor {
         tensor.sliced(tensor.rank() - 2, self.rows.start, self.rows.len(), 1)
     }
@@ -181,7 +181,7 @@ impl Attention {
     }
 
     /// There is at least one. The widest comes first, so that the others fit in its memory.
-    fn blocks(&self) -> impl Iterator<Item = Block> {
+    fn blocks(&self) -> impl Iterator<Item = QueryBlock> {
         let (batch, &[queries, keys]) = self.shape.split_last_chunk().expect("the scores have two axes");
         let row = batch.iter().product::<usize>() * keys;
         let step = (self.block_scores / (row * BLOCK_ROWS).max(1)).max(1) * BLOCK_ROWS;
@@ -189,11 +189,11 @@ impl Attention {
         let skips_future = self.is_causal && !self.has_bias && queries > step;
         (0..queries.max(1)).step_by(step).rev().map(move |start| {
             let end = queries.min(start + step);
-            Block { rows: start..end, keys: if skips_future && end <= keys / 2 { keys / 2 } else { keys } }
+            QueryBlock { rows: start..end, keys: if skips_future && end <= keys / 2 { keys / 2 } else { keys } }
         })
     }
 
-    fn scores(&self, block: &Block, operands: &Operands<'_>) -> Result<Tensor> {
+    fn scores(&self, block: &QueryBlock, operands: &Operands<'_>) -> Result<Tensor> {
         let mut scores =
             broadcast_product(&block.queries_of(operands.queries), &block.keys_of(operands.keys).transposed());
         if self.scale != 1.0 {
@@ -212,7 +212,7 @@ impl Attention {
         Ok(scores)
     }
 
-    fn dropped(&self, block: &Block, weights: &Tensor) -> Result<Tensor> {
+    fn dropped(&self, block: &QueryBlock, weights: &Tensor) -> Result<Tensor> {
         let Some(mask) = self.dropout else { return Ok(weights.clone()) };
         mask.apply(
             weights,
@@ -300,7 +300,7 @@ impl Rows {
         Self { count, filled: None }
     }
 
-    fn put(&mut self, block: &Block, part: Tensor) {
+    fn put(&mut self, block: &QueryBlock, part: Tensor) {
         let axis = part.rank() - 2;
         let mut shape = Dims::from_slice(part.shape());
         shape[axis] = self.count;

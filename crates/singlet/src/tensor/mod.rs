@@ -6,9 +6,9 @@ mod arrays;
 mod buffers;
 mod checks;
 mod construct;
-mod culprits;
 mod display;
 mod element;
+mod nan_tracing;
 mod primitives;
 mod read;
 mod rollback;
@@ -18,7 +18,6 @@ use std::sync::Arc;
 
 pub use arguments::{Axes, Integer, Operand, Shape};
 pub(crate) use checks::Checks;
-pub(crate) use culprits::Culprits;
 pub use element::Element;
 pub(crate) use primitives::broadcast_shapes;
 pub use read::Reading;

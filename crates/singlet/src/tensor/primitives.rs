@@ -40,9 +40,9 @@ impl Tensor {
         device.note_recorded(&node);
         let checks = Checks::of(inputs.iter().copied());
         let result = Tensor { view: View { node, layout }, device, checks, known: Known::Nothing, record: None };
-        if let Some(culprits) = result.device.culprits() {
+        if let Some(nan_tracer) = result.device.nan_tracer() {
             // If it cannot be computed now, the next read says why.
-            _ = culprits.inspect(op, &result, inputs);
+            _ = nan_tracer.inspect(op, &result, inputs);
         }
         result
     }

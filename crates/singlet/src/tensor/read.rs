@@ -37,7 +37,7 @@ impl Reading {
         self.tensor.checks.verify()?;
         let Some(download) = &self.download else { return Ok(Vec::new()) };
         let bytes = self.tensor.device.executor().finish_download(download)?;
-        self.tensor.require_blameless_part(&bytes).map(|()| bytes)
+        self.tensor.check_nan_trace_of_part(&bytes).map(|()| bytes)
     }
 }
 

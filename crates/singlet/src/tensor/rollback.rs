@@ -33,7 +33,7 @@ impl Rollback {
     pub fn add(&mut self, tensor: Tensor) {
         // Only the device that is flushed last can write in place. One that traces NaN computes each op at once.
         let is_flushed_last = self.old.first().is_none_or(|first| first.device == tensor.device);
-        if !is_flushed_last || tensor.is_empty() || tensor.device.culprits().is_some() {
+        if !is_flushed_last || tensor.is_empty() || tensor.device.nan_tracer().is_some() {
             self.pinned.push(tensor.view.node.clone());
         }
         let Tensor { view: View { node, layout }, device, checks, known, .. } = tensor;

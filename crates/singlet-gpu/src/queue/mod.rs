@@ -1,0 +1,8 @@
+//! Device memory, and the commands that are submitted to the device.
+
+pub mod bind_groups;
+pub mod exchange;
+pub mod memory;
+mod readback;
+pub mod recorder;
+mod timestamps;

@@ -1,0 +1,12 @@
+//! Chooses the variant that runs each kernel.
+//!
+//! The `registry` ranks the table of `variants` by rule, `tuning` may reorder them by timing, and the `selector` takes
+//! the first that passes its `trials` and compiles.
+
+pub mod compiler;
+pub mod registry;
+mod sample;
+pub mod selector;
+mod trials;
+mod tuning;
+mod variants;

@@ -1,0 +1,146 @@
+//! Decides which variant runs a kernel on a device, or why none can.
+
+use std::sync::LazyLock;
+
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use singlet_ir::{Arithmetic, DType, Error, Pointwise, Reduction, Result};
+use singlet_plan::{Instruction, Kernel, Unsupported};
+
+use crate::device::capabilities::Capabilities;
+use crate::select::variants::{VARIANTS, Variant, has_f64};
+
+/// What the registry makes of one kernel.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    /// The variant picked, or why the kernel goes to the CPU.
+    pub variant: Result<&'static str, Unsupported>,
+    /// The other variants of its family.
+    pub passed_over: Vec<PassedOver>,
+}
+
+/// A kernel variant that was not picked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PassedOver {
+    /// Its name.
+    pub kernel: &'static str,
+    /// Why not.
+    pub reason: String,
+}
+
+/// The name of every variant, whatever the device.
+pub fn variant_names() -> impl Iterator<Item = &'static str> {
+    VARIANTS.iter().map(|variant| variant.name)
+}
+
+const REMOVED: &str = "it was taken out of the registry";
+
+/// The table of [`VARIANTS`] and the math library, as one device sees them.
+pub struct Registry {
+    capabilities: Capabilities,
+    /// Names of variants, families and ops.
+    removed: FxHashSet<String>,
+    /// Variants that failed their trial, and how.
+    faults: Mutex<FxHashMap<&'static str, String>>,
+}
+
+impl Registry {
+    pub fn new(capabilities: Capabilities, without: &[String], only: &[String]) -> Result<Self> {
+        let unknown = |name: &String, others: &str| {
+            let expected = format!("{others}one of {}", variant_names().collect::<Vec<_>>().join(", "));
+            Error::Setting { name: "kernel", value: name.clone(), expected }
+        };
+        let ops = || Pointwise::ALL.iter().map(|op| op.name()).chain(Reduction::ALL.iter().map(|op| op.name()));
+        let names = || VARIANTS.iter().flat_map(|variant| [variant.name, variant.family()]).chain(ops());
+        if let Some(name) = without.iter().find(|name| names().all(|known| known != *name)) {
+            return Err(unknown(name, "a primitive op, a family of kernels, or "));
+        }
+        let mut removed: FxHashSet<String> = without.iter().cloned().collect();
+        for name in only {
+            let kept = VARIANTS.iter().find(|variant| variant.name == name).ok_or_else(|| unknown(name, ""))?;
+            let rivals = VARIANTS.iter().filter(|variant| variant.family() == kept.family());
+            removed.extend(rivals.map(|variant| variant.name.to_owned()).filter(|rival| !only.contains(rival)));
+        }
+        Ok(Self { capabilities, removed, faults: Mutex::default() })
+    }
+
+    pub fn set_aside(&self, variant: &Variant, fault: &str) {
+        self.faults.lock().insert(variant.name, format!("it was set aside: {fault}"));
+    }
+
+    /// The variants that are able to run `kernel`, the best first.
+    pub fn candidates(&self, kernel: &Kernel) -> Result<Vec<&'static Variant>, Unsupported> {
+        self.check_program(kernel)?;
+        let mut able: Vec<_> = family(kernel).filter(|variant| self.obstacle(variant, kernel).is_none()).collect();
+        able.sort_by_key(|variant| variant.misfit(kernel, &self.capabilities).is_some());
+        if able.is_empty() {
+            let mut obstacles = family(kernel).filter_map(|variant| self.obstacle(variant, kernel));
+            let reason =
+                obstacles.find(|reason| reason != REMOVED).unwrap_or("its kernel was taken out of the registry".into());
+            let (op, dtype) = kernel.headline();
+            return Err(Unsupported { op, dtype, reason });
+        }
+        Ok(able)
+    }
+
+    pub fn explain(&self, kernel: &Kernel) -> Choice {
+        let variant = self.candidates(kernel).map(|candidates| candidates[0].name);
+        let others = family(kernel).filter(|other| variant != Ok(other.name)).map(|other| {
+            let misfit =
+                || other.misfit(kernel, &self.capabilities).unwrap_or("an earlier variant suits as well").into();
+            let reason = match &variant {
+                Ok(_) => self.obstacle(other, kernel).unwrap_or_else(misfit),
+                Err(unsupported) => unsupported.reason.clone(),
+            };
+            PassedOver { kernel: other.name, reason }
+        });
+        Choice { passed_over: others.collect(), variant }
+    }
+
+    /// Whether the device has the types, and the math library the functions, that the kernel uses.
+    fn check_program(&self, kernel: &Kernel) -> Result<(), Unsupported> {
+        let lacks_f64 = !self.capabilities.features.f64 && has_f64(kernel);
+        let no_f64 = |op| Unsupported { op, dtype: DType::F64, reason: "the adapter has no FP64".into() };
+        for value in &kernel.program {
+            let (op, function, argument) = match value.instruction {
+                Instruction::Map(function, ref arguments) => {
+                    (function.name(), function, arguments[arguments.len() - 1])
+                }
+                Instruction::Reduce(reduction, argument) => (reduction.name(), reduction.combiner(), argument),
+                _ => continue,
+            };
+            let dtype = kernel.program[argument].dtype;
+            if self.removed.contains(op) {
+                return Err(Unsupported { op, dtype, reason: "its kernel was taken out of the registry".into() });
+            }
+            if !library_has(function, Arithmetic::of(dtype)) {
+                let reason = format!("WGSL has no such function in {dtype}");
+                return Err(if lacks_f64 { no_f64(op) } else { Unsupported { op, dtype, reason } });
+            }
+        }
+        if lacks_f64 { Err(no_f64(kernel.headline().0)) } else { Ok(()) }
+    }
+
+    fn obstacle(&self, variant: &Variant, kernel: &Kernel) -> Option<String> {
+        if self.removed.contains(variant.name) || self.removed.contains(variant.family()) {
+            return Some(REMOVED.into());
+        }
+        variant.obstacle(kernel, &self.capabilities).or_else(|| self.faults.lock().get(variant.name).cloned())
+    }
+}
+
+fn family(kernel: &Kernel) -> impl Iterator<Item = &'static Variant> {
+    VARIANTS.iter().filter(|variant| variant.family() == kernel.family.name())
+}
+
+/// The library's own text says what it offers, so that adding a function there is all it takes.
+fn library_has(function: Pointwise, arithmetic: Arithmetic) -> bool {
+    static DEFINED: LazyLock<FxHashSet<(&str, &str)>> = LazyLock::new(|| {
+        let lines = singlet_shaders::MATH.lines().chain(singlet_shaders::MATH_F64.lines());
+        lines.filter_map(|line| line.strip_prefix("fn ")?.split_once('(')?.0.rsplit_once('_')).collect()
+    });
+    matches!(function, Pointwise::Cast | Pointwise::Select)
+        || DEFINED.contains(&(function.name(), arithmetic.dtype().name()))
+}

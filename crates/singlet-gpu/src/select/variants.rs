@@ -1,0 +1,280 @@
+//! The table of kernel variants: what each requires, where it is at its best, and its template's parameters.
+
+use singlet_ir::DType;
+use singlet_plan::Kernel;
+
+use crate::Feature;
+use crate::device::capabilities::{Capabilities, MATRIX_FEATURES};
+use crate::shader::{self, Matmul, Needs, Product, Rows, Shader};
+
+/// llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
+const MAX_ITERATIONS: usize = 60_000;
+
+pub struct Variant {
+    pub name: &'static str,
+    template: Template,
+    tuned_for: Class,
+    /// Shape classes are few and wide, so that a new length seldom needs a new pipeline.
+    shapes: Shapes,
+    /// It can be instantiated in f64, for a kernel that has f64 values.
+    pub declares_f64: bool,
+}
+
+enum Template {
+    Map { threads: usize, run: usize },
+    Rows(Rows),
+    Matmul(Matmul),
+    Gather { threads: usize, run: usize },
+    ScatterAdd { threads: usize, shares: usize },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Hardware,
+    Software,
+    Any,
+}
+
+enum Shapes {
+    Any,
+    /// The output has at least this many rows and columns.
+    Outputs(usize, usize),
+    /// The output fills the smallest tile, and has too few elements to keep a large GPU busy with larger ones.
+    FewOutputs,
+    /// There are too few rows to keep a large GPU busy with a small workgroup each, as in a batch norm.
+    FewLongRows,
+    /// The last axis of a row has at least this many elements.
+    RowsFrom(usize),
+    /// A row has at most this many elements.
+    RowsUpTo(usize),
+    /// Neighbouring rows, and not the elements of one, are neighbours in memory.
+    Columns,
+}
+
+const fn variant(name: &'static str, tuned_for: Class, shapes: Shapes, template: Template) -> Variant {
+    let declares_f64 = !matches!(template, Template::Matmul(Matmul::Cooperative { .. }));
+    Variant { name, template, tuned_for, shapes, declares_f64 }
+}
+
+const fn rows(name: &'static str, tuned_for: Class, shapes: Shapes, rows: usize, lanes: usize) -> Variant {
+    let across = matches!(shapes, Shapes::Columns);
+    variant(name, tuned_for, shapes, Template::Rows(Rows { rows, lanes, across, shuffles: false }))
+}
+
+const fn shuffling(name: &'static str, tuned_for: Class, shapes: Shapes, rows: usize, lanes: usize) -> Variant {
+    variant(name, tuned_for, shapes, Template::Rows(Rows { rows, lanes, across: false, shuffles: true }))
+}
+
+const fn for_hardware(name: &'static str, shapes: Shapes, matmul: Matmul) -> Variant {
+    variant(name, Class::Hardware, shapes, Template::Matmul(matmul))
+}
+
+const fn register(name: &'static str, shapes: Shapes, rows: usize, columns: usize, shares: bool) -> Variant {
+    variant(name, Class::Software, shapes, Template::Matmul(Matmul::Register { rows, columns, steps: 4, shares }))
+}
+
+/// Within a family, the first variant that suits the device and the shape is picked; failing that, the first that can run.
+pub static VARIANTS: &[Variant] = &[
+    variant("map-short-runs", Class::Hardware, Shapes::Any, Template::Map { threads: 128, run: 4 }),
+    variant("map-long-runs", Class::Software, Shapes::Any, Template::Map { threads: 8, run: 64 }),
+    rows("rows-columns", Class::Hardware, Shapes::Columns, 16, 16),
+    shuffling("rows-1024-shuffled", Class::Hardware, Shapes::FewLongRows, 1, 1024),
+    shuffling("rows-256-shuffled", Class::Hardware, Shapes::RowsFrom(1024), 1, 256),
+    rows("rows-256-lanes", Class::Hardware, Shapes::RowsFrom(1024), 1, 256),
+    shuffling("rows-32-shuffled", Class::Hardware, Shapes::RowsFrom(32), 4, 32),
+    rows("rows-32-lanes", Class::Hardware, Shapes::RowsFrom(32), 4, 32),
+    rows("rows-serial-columns", Class::Software, Shapes::Columns, 32, 1),
+    // Longer rows lie so far apart that those of one SIMD register evict each other from the cache.
+    rows("rows-serial", Class::Any, Shapes::RowsUpTo(256), 32, 1),
+    shuffling("rows-8-shuffled", Class::Any, Shapes::Any, 1, 8),
+    rows("rows-8-lanes", Class::Any, Shapes::Any, 1, 8),
+    for_hardware("matmul-cooperative-16", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 16, tile: 64 }),
+    for_hardware("matmul-cooperative-8", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 8, tile: 64 }),
+    for_hardware(
+        "matmul-workgroup-128",
+        Shapes::Outputs(2048, 2048),
+        Matmul::Workgroup { side: 16, span: 8, depth: 8 },
+    ),
+    for_hardware("matmul-workgroup-32-deep", Shapes::FewOutputs, Matmul::Workgroup { side: 8, span: 4, depth: 32 }),
+    for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4, depth: 16 }),
+    for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4, depth: 16 }),
+    for_hardware("matmul-thin", Shapes::Any, Matmul::Thin { rows: 4, columns: 8, slices: 16 }),
+    // A tenth faster than the next, and twice as long to compile.
+    register("matmul-register-32x8-shared", Shapes::Outputs(20, 512), 32, 8, true),
+    register("matmul-register-32x4-shared", Shapes::Outputs(20, 12), 32, 4, true),
+    register("matmul-register-8x4-shared", Shapes::Outputs(2, 12), 8, 4, true),
+    register("matmul-register-16x4", Shapes::Outputs(12, 12), 16, 4, false),
+    register("matmul-register-8x1", Shapes::Outputs(2, 1), 8, 1, false),
+    register("matmul-register-1x4", Shapes::Any, 1, 4, false),
+    variant("matmul-naive", Class::Any, Shapes::Any, Template::Matmul(Matmul::Naive { side: 8 })),
+    variant("gather-short-runs", Class::Hardware, Shapes::Any, Template::Gather { threads: 128, run: 4 }),
+    variant("gather-long-runs", Class::Software, Shapes::Any, Template::Gather { threads: 8, run: 64 }),
+    variant("scatter-add-shared", Class::Hardware, Shapes::Any, Template::ScatterAdd { threads: 64, shares: 64 }),
+    variant("scatter-add-lines", Class::Any, Shapes::Any, Template::ScatterAdd { threads: 32, shares: 1 }),
+];
+
+impl Variant {
+    /// The [`Family::name`](singlet_plan::Family::name) of the kernels that it runs.
+    pub fn family(&self) -> &'static str {
+        match self.template {
+            Template::Map { .. } => "map",
+            Template::Rows(_) => "rows",
+            Template::Matmul(_) => "matmul",
+            Template::Gather { .. } => "gather",
+            Template::ScatterAdd { .. } => "scatter_add",
+        }
+    }
+
+    /// The optional features that its shader uses, FP64 apart.
+    pub fn requires(&self) -> &'static [Feature] {
+        match self.template {
+            Template::Matmul(Matmul::Cooperative { .. }) => MATRIX_FEATURES,
+            Template::Matmul(Matmul::Register { shares: true, .. }) | Template::Rows(Rows { shuffles: true, .. }) => {
+                &[Feature::Subgroups]
+            }
+            _ => &[],
+        }
+    }
+
+    /// Whether it is a product that adds each output's terms one by one, from the first. All such give the same bits.
+    pub fn adds_in_sequence(&self) -> bool {
+        use Matmul::{Naive, Register, Workgroup};
+        matches!(self.template, Template::Matmul(Naive { .. } | Register { .. } | Workgroup { .. }))
+    }
+
+    /// Why it cannot run `kernel` on this device.
+    pub fn obstacle(&self, kernel: &Kernel, capabilities: &Capabilities) -> Option<String> {
+        if let Some(missing) = self.requires().iter().find(|&&feature| !capabilities.features.has(feature)) {
+            return Some(format!("it needs the feature `{missing}`"));
+        }
+        if let Template::Matmul(Matmul::Cooperative { size, .. }) = self.template {
+            if !capabilities.has_matrices_of(size) {
+                return Some(format!("the device has no {size}x{size} matrices of f16"));
+            }
+            if Product::of(kernel).dtype != DType::F16 {
+                return Some("it multiplies only f16".into());
+            }
+        }
+        let Needs { invocations, workgroup_bytes, iterations } = match self.template {
+            Template::Map { threads, .. } | Template::Gather { threads, .. } | Template::ScatterAdd { threads, .. } => {
+                Needs { invocations: threads, workgroup_bytes: 0, iterations: 0 }
+            }
+            Template::Rows(rows) => rows.needs(kernel),
+            Template::Matmul(matmul) => matmul.needs(kernel, capabilities),
+        };
+        let limits = capabilities.limits;
+        let exceeds = |what: &str, needed: usize, limit: u32| {
+            (needed > limit as usize).then(|| format!("it needs {needed} {what}, and the device has {limit}"))
+        };
+        exceeds("invocations in a workgroup", invocations, limits.workgroup_invocations)
+            .or_else(|| exceeds("bytes of workgroup memory", workgroup_bytes, limits.workgroup_bytes))
+            .or_else(|| exceeds("storage buffers", kernel.bindings.len(), limits.bindings))
+            .or_else(|| (iterations > MAX_ITERATIONS).then(|| "its loops would be longer than some drivers run".into()))
+            .or_else(|| (has_f64(kernel) && !self.declares_f64).then(|| "it has no f64 form".into()))
+    }
+
+    /// Why it is a poor choice for `kernel` on this device.
+    pub fn misfit(&self, kernel: &Kernel, capabilities: &Capabilities) -> Option<&'static str> {
+        match (self.tuned_for, capabilities.is_software, &self.shapes) {
+            (Class::Hardware, true, _) => Some("it is tuned for hardware"),
+            (Class::Software, false, _) => Some("it is tuned for software adapters"),
+            _ if capabilities.has_slow_matrices && self.requires().contains(&Feature::Matrix) => {
+                Some("plain kernels are faster on this make")
+            }
+            (.., &Shapes::Outputs(m, n)) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
+                Some("its tile is too large for the output")
+            }
+            (.., Shapes::FewOutputs) if !has_few_outputs(kernel) => Some("the output is too large or too thin for it"),
+            (.., Shapes::FewLongRows) if !has_few_long_rows(kernel) => {
+                Some("the rows are too many or too short for it")
+            }
+            (.., &Shapes::RowsFrom(length)) if kernel.shape[kernel.shape.len() - 1] < length => {
+                Some("the rows are too short for it")
+            }
+            (.., &Shapes::RowsUpTo(length)) if kernel.inner_len() > length => Some("the rows are too long for it"),
+            (.., Shapes::Columns) if !reduces_columns(kernel) => Some("the rows are not columns in memory"),
+            _ => None,
+        }
+    }
+
+    pub fn write(&self, kernel: &Kernel, capabilities: &Capabilities) -> Shader {
+        let writer = shader::Writer::new(kernel, capabilities);
+        match self.template {
+            Template::Map { threads, run } => shader::map(writer, threads, run),
+            Template::Rows(rows) => rows.write(writer),
+            Template::Matmul(matmul) => matmul.write(writer),
+            Template::Gather { threads, run } => shader::indexed(writer, threads, run, 1),
+            Template::ScatterAdd { threads, shares } => shader::indexed(writer, threads, 1, shares),
+        }
+    }
+}
+
+pub fn has_f64(kernel: &Kernel) -> bool {
+    let bound = kernel.bindings.iter().map(|binding| binding.dtype);
+    bound.chain(kernel.program.iter().map(|value| value.dtype)).any(|dtype| dtype == DType::F64)
+}
+
+fn has_few_outputs(kernel: &Kernel) -> bool {
+    let Product { batches, rows, columns, .. } = Product::of(kernel);
+    rows.min(columns) >= 12 && batches * rows * columns <= 1 << 19
+}
+
+fn has_few_long_rows(kernel: &Kernel) -> bool {
+    kernel.outer_len() <= 512 && kernel.inner_len() >= 3072 && kernel.shape[kernel.shape.len() - 1] >= 48
+}
+
+fn reduces_columns(kernel: &Kernel) -> bool {
+    let mut moving = (0..kernel.operands.len()).filter(|&operand| kernel.moves_in_row(operand));
+    let lies_across = |operand: usize| kernel.operands[operand].strides[kernel.outer_axes() - 1] == 1;
+    kernel.inner_len() >= 16 && kernel.outer_len() >= 4 && moving.any(lies_across)
+}
+
+#[cfg(test)]
+mod tests {
+    use singlet_ir::MatrixAxes;
+    use singlet_plan::{Binding, Family, Instruction, Operand, Store, Value};
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::pipeline::gate;
+    use crate::{AdapterLimits, Features};
+
+    /// No software adapter has such matrices, so no test of a real device reaches this variant.
+    #[test]
+    fn matrices_of_16_translate_to_spirv() {
+        let operand = |binding, strides| Operand { binding: Some(binding), strides, alignment: 4 };
+        let kernel = Kernel {
+            family: Family::Matmul { lhs: 0, rhs: 1, axes: MatrixAxes::PLAIN },
+            shape: smallvec![1, 64, 64, 64],
+            bindings: [DType::F16, DType::F16, DType::F32]
+                .map(|dtype| Binding { dtype, writable: dtype == DType::F32 })
+                .into(),
+            operands: vec![
+                operand(0, smallvec![0, 64, 0, 1]),
+                operand(1, smallvec![0, 0, 1, 64]),
+                operand(2, smallvec![0, 64, 1, 0]),
+            ],
+            program: vec![Value { dtype: DType::F32, instruction: Instruction::Product(1) }],
+            stores: vec![Store { operand: 2, value: 0 }],
+        };
+        let limits = wgpu::Limits { max_compute_workgroup_storage_size: 48 << 10, ..wgpu::Limits::defaults() };
+        let capabilities = Capabilities {
+            features: Features::of(wgpu::Features::all()),
+            limits: AdapterLimits::of(&limits),
+            is_software: false,
+            subgroup_sizes: [32, 32],
+            matrix_sizes: [false, true],
+            has_slow_matrices: false,
+        };
+        let suits =
+            |variant: &&Variant| variant.family() == "matmul" && variant.obstacle(&kernel, &capabilities).is_none();
+        let variant = VARIANTS.iter().find(suits).unwrap();
+        assert_eq!(variant.name, "matmul-cooperative-16");
+
+        let text = gate::completed(&variant.write(&kernel, &capabilities).text, variant.requires());
+        assert!(text.contains("coop_mat16x16"));
+        let (module, info) = gate::inspect(&text, variant.requires()).unwrap();
+        let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };
+        naga::back::spv::write_vec(&module, &info, &options, None).unwrap();
+    }
+}

@@ -1,5 +1,0 @@
-// The aligned four elements around `at`, as one wide load.
-fn load_quad_{{N}}(at: u32) -> vec4<{{NUMBER}}> {
-    let packed = buffer_{{N}}[at >> 2u];
-    return {{UNPACKED}};
-}
