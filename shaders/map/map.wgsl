@@ -17,7 +17,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let end = min(start + p.segment_length, p.length);
     let lane = invocation - (segment << p.lane_bits);
     for (var i = start + lane * WIDTH; i < end; i += WIDTH << p.lane_bits) {
-        for (var w = 0u; w < WIDTH; w++) { // unroll
+        @unroll for (var w = 0u; w < WIDTH; w++) {
             compute(i + w);
         }
     }

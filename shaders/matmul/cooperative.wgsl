@@ -46,35 +46,35 @@ fn main(
 
     var next_left: array<vec4h, FETCHES>;
     var next_right: array<vec4h, FETCHES>;
-    for (var f = 0u; f < FETCHES; f++) { // unroll
+    @unroll for (var f = 0u; f < FETCHES; f++) {
         next_left[f] = vec4h(fetch_left(tile, 0u, f * THREADS + thread));
         next_right[f] = vec4h(fetch_right(tile, 0u, f * THREADS + thread));
     }
 
     var sums: array<array<Sums, SPAN>, SPAN>;
     for (var start = 0u; start < p.k; start += DEPTH) {
-        for (var f = 0u; f < FETCHES; f++) { // unroll
+        @unroll for (var f = 0u; f < FETCHES; f++) {
             const first = f * THREADS;
-            for (var i = 0u; i < 4u; i++) { // unroll
+            @unroll for (var i = 0u; i < 4u; i++) {
                 left_shared[shared_index(origin_of(first + thread, LHS_ALONG_K), LHS_ALONG_K) + i] = next_left[f][i];
                 right_shared[shared_index(origin_of(first + thread, RHS_ALONG_K), RHS_ALONG_K) + i] = next_right[f][i];
             }
         }
         workgroupBarrier();
-        for (var f = 0u; f < FETCHES; f++) { // unroll
+        @unroll for (var f = 0u; f < FETCHES; f++) {
             next_left[f] = vec4h(fetch_left(tile, start + DEPTH, f * THREADS + thread));
             next_right[f] = vec4h(fetch_right(tile, start + DEPTH, f * THREADS + thread));
         }
         for (var k = 0u; k < DEPTH; k += SIZE) {
             var right: array<Right, SPAN>;
-            for (var c = 0u; c < SPAN; c++) { // unroll
+            @unroll for (var c = 0u; c < SPAN; c++) {
                 let at = shared_index(vec2u(quarter.y * QUARTER + c * SIZE, k), RHS_ALONG_K);
                 right[c] = {{LOAD_RIGHT}}<Right>(&right_shared[at], RIGHT_STRIDE);
             }
-            for (var r = 0u; r < SPAN; r++) { // unroll
+            @unroll for (var r = 0u; r < SPAN; r++) {
                 let at = shared_index(vec2u(quarter.x * QUARTER + r * SIZE, k), LHS_ALONG_K);
                 let left = {{LOAD_LEFT}}<Left>(&left_shared[at], LEFT_STRIDE);
-                for (var c = 0u; c < SPAN; c++) { // unroll
+                @unroll for (var c = 0u; c < SPAN; c++) {
                     sums[r][c] = coopMultiplyAdd(left, right[c], sums[r][c]);
                 }
             }
@@ -84,13 +84,13 @@ fn main(
 
     // The rows move up after each strip. Indexing them with a variable would take them out of registers.
     for (var strip = 0u; strip < SPAN; strip++) {
-        for (var c = 0u; c < SPAN; c++) { // unroll
+        @unroll for (var c = 0u; c < SPAN; c++) {
             coopStoreT(sums[0][c], &totals[quarter.x * SIZE * TILE + quarter.y * QUARTER + c * SIZE], TILE);
         }
         workgroupBarrier();
         finish_strip(tile, strip, thread);
         workgroupBarrier();
-        for (var r = 0u; r < SPAN; r++) { // unroll
+        @unroll for (var r = 0u; r < SPAN; r++) {
             sums[r] = sums[(r + 1u) % SPAN];
         }
     }

@@ -13,7 +13,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) threa
     var sums: Products;
     for (var k = 0u; k < p.k; k++) {
         let left = lhs(lhs_line(row) + lhs_depth(k));
-        for (var part = 0u; part < PARTS; part++) { // unroll
+        @unroll for (var part = 0u; part < PARTS; part++) {
             sums[part] = multiply_add(left, rhs(rhs_line(column + part) + rhs_depth(k)), sums[part]);
         }
     }

@@ -20,10 +20,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
 
     var left_lines: array<u32, FETCHES>;
     var right_lines: array<u32, COLUMNS>;
-    for (var f = 0u; f < FETCHES; f++) { // unroll
+    @unroll for (var f = 0u; f < FETCHES; f++) {
         left_lines[f] = lhs_line(tile.row + f * SHARERS + lane % SHARERS);
     }
-    for (var c = 0u; c < COLUMNS; c++) { // unroll
+    @unroll for (var c = 0u; c < COLUMNS; c++) {
         right_lines[c] = rhs_line(column + c);
     }
 
@@ -31,21 +31,21 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
     for (var start = 0u; start < p.k; start += STEPS) {
         var right: array<array<Number, COLUMNS>, STEPS>;
         // Loads that share cache lines follow each other. Lines a power of two apart would evict each other in between.
-        for (var i = 0u; i < RIGHT_LOADS; i++) { // unroll
+        @unroll for (var i = 0u; i < RIGHT_LOADS; i++) {
             const k = select(i / COLUMNS, i % STEPS, RHS_ALONG_K);
             const c = select(i % COLUMNS, i / STEPS, RHS_ALONG_K);
             right[k][c] = within_depth(rhs(right_lines[c] + rhs_depth(start + k)), start + k);
         }
-        for (var f = 0u; f < FETCHES; f++) { // unroll
+        @unroll for (var f = 0u; f < FETCHES; f++) {
             var fetched: array<Number, STEPS>;
-            for (var k = 0u; k < STEPS; k++) { // unroll
+            @unroll for (var k = 0u; k < STEPS; k++) {
                 fetched[k] = within_depth(lhs(left_lines[f] + lhs_depth(start + k)), start + k);
             }
-            for (var sharer = 0u; sharer < SHARERS; sharer++) { // unroll
+            @unroll for (var sharer = 0u; sharer < SHARERS; sharer++) {
                 const r = f * SHARERS + sharer;
-                for (var k = 0u; k < STEPS; k++) { // unroll
+                @unroll for (var k = 0u; k < STEPS; k++) {
                     let left = {{FETCHED_BY_SHARER}};
-                    for (var c = 0u; c < COLUMNS; c++) { // unroll
+                    @unroll for (var c = 0u; c < COLUMNS; c++) {
                         sums[r][c] = multiply_add(left, right[k][c], sums[r][c]);
                     }
                 }
@@ -53,14 +53,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
         }
     }
 
-    for (var r = 0u; r < ROWS; r++) { // unroll
-        for (var c = 0u; c < COLUMNS; c++) { // unroll
+    @unroll for (var r = 0u; r < ROWS; r++) {
+        @unroll for (var c = 0u; c < COLUMNS; c++) {
             results[r * COLUMNS + c] = sums[r][c];
         }
     }
     for (var i = 0u; i < min(ROWS, p.m - tile.row) * COLUMNS; i += PARTS) {
         var products: Products;
-        for (var part = 0u; part < PARTS; part++) { // unroll
+        @unroll for (var part = 0u; part < PARTS; part++) {
             products[part] = results[i + part];
         }
         if column + i % COLUMNS < p.n {

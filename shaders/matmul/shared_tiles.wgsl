@@ -22,7 +22,7 @@ fn fetch_left(tile: Tile, start: u32, number: u32) -> Vec4 {
     let lines = origin.x + vec4u(0u, 1u, 2u, 3u) * u32(!LHS_ALONG_K);
     let depths = origin.y + vec4u(0u, 1u, 2u, 3u) * u32(LHS_ALONG_K);
     var at: vec4u;
-    for (var i = 0u; i < 4u; i++) { // unroll
+    @unroll for (var i = 0u; i < 4u; i++) {
         at[i] = lhs_line(lines[i]) + lhs_depth(depths[i]);
     }
     return select(Vec4(), lhs_vec4(at), depths < vec4(p.k));
@@ -33,7 +33,7 @@ fn fetch_right(tile: Tile, start: u32, number: u32) -> Vec4 {
     let lines = origin.x + vec4u(0u, 1u, 2u, 3u) * u32(!RHS_ALONG_K);
     let depths = origin.y + vec4u(0u, 1u, 2u, 3u) * u32(RHS_ALONG_K);
     var at: vec4u;
-    for (var i = 0u; i < 4u; i++) { // unroll
+    @unroll for (var i = 0u; i < 4u; i++) {
         at[i] = rhs_line(lines[i]) + rhs_depth(depths[i]);
     }
     return select(Vec4(), rhs_vec4(at), depths < vec4(p.k));
@@ -48,7 +48,7 @@ fn finish_strip(tile: Tile, strip: u32, thread: u32) {
         let row = tile.row + tile_row(at / TILE, strip);
         let column = tile.column + at % TILE;
         var products: Products;
-        for (var part = 0u; part < PARTS; part++) { // unroll
+        @unroll for (var part = 0u; part < PARTS; part++) {
             products[part] = strip_element(at + part);
         }
         if tile.batch < p.batches && row < p.m && column < p.n {

@@ -15,18 +15,18 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let column = select(thread % COLUMNS, thread / SLICES, RHS_ALONG_K);
     let right_line = rhs_line(tile.column + column);
     var left_lines: array<u32, ROWS>;
-    for (var r = 0u; r < ROWS; r++) { // unroll
+    @unroll for (var r = 0u; r < ROWS; r++) {
         left_lines[r] = lhs_line(tile.row + r);
     }
 
     var sums: array<Number, ROWS>;
     for (var k = slice; k < p.k; k += SLICES) {
         let right = rhs(right_line + rhs_depth(k));
-        for (var r = 0u; r < ROWS; r++) { // unroll
+        @unroll for (var r = 0u; r < ROWS; r++) {
             sums[r] = multiply_add(lhs(left_lines[r] + lhs_depth(k)), right, sums[r]);
         }
     }
-    for (var r = 0u; r < ROWS; r++) { // unroll
+    @unroll for (var r = 0u; r < ROWS; r++) {
         partials[r][slice * COLUMNS + column] = sums[r];
     }
     workgroupBarrier();
@@ -36,7 +36,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     if out.x < ROWS && tile.row + out.x < p.m && tile.column + out.y < p.n {
         var totals: Products;
         for (var s = 0u; s < SLICES; s++) {
-            for (var part = 0u; part < PARTS; part++) { // unroll
+            @unroll for (var part = 0u; part < PARTS; part++) {
                 totals[part] += partials[out.x][s * COLUMNS + out.y + part];
             }
         }

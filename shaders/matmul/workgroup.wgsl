@@ -56,35 +56,35 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var start = 0u; start < p.k + DEPTH; start += DEPTH) {
         var next_left: array<Vec4, FETCHES>;
         var next_right: array<Vec4, FETCHES>;
-        for (var f = 0u; f < FETCHES; f++) { // unroll
+        @unroll for (var f = 0u; f < FETCHES; f++) {
             next_left[f] = fetch_left(tile, start, f * THREADS + thread);
             next_right[f] = fetch_right(tile, start, f * THREADS + thread);
         }
 
         let next = start / DEPTH % 2u * 2u * SHARED_LEN;
         if start > 0u {
-            for (var k_group = 0u; k_group < K_GROUPS; k_group++) { // unroll
+            @unroll for (var k_group = 0u; k_group < K_GROUPS; k_group++) {
                 var left: array<Vec4, SPAN>;
                 var right: array<Vec4, SPAN>;
-                for (var i = 0u; i < SPAN; i++) { // unroll
+                @unroll for (var i = 0u; i < SPAN; i++) {
                     left[i] = shared_tiles[2u * SHARED_LEN - next + y + fragment_index(k_group, i, LHS_ALONG_K)];
                     right[i] = shared_tiles[3u * SHARED_LEN - next + x + fragment_index(k_group, i, RHS_ALONG_K)];
                 }
-                for (var k = 0u; k < 4u; k++) { // unroll
+                @unroll for (var k = 0u; k < 4u; k++) {
                     var across: array<Number, SPAN>;
-                    for (var c = 0u; c < SPAN; c++) { // unroll
+                    @unroll for (var c = 0u; c < SPAN; c++) {
                         across[c] = select(right[c / 4u * 4u + k][c % 4u], right[c][k], RHS_ALONG_K);
                     }
-                    for (var r = 0u; r < SPAN; r++) { // unroll
+                    @unroll for (var r = 0u; r < SPAN; r++) {
                         let down = select(left[r / 4u * 4u + k][r % 4u], left[r][k], LHS_ALONG_K);
-                        for (var c = 0u; c < SPAN; c++) { // unroll
+                        @unroll for (var c = 0u; c < SPAN; c++) {
                             sums[r][c] = multiply_add(down, across[c], sums[r][c]);
                         }
                     }
                 }
             }
         }
-        for (var f = 0u; f < FETCHES; f++) { // unroll
+        @unroll for (var f = 0u; f < FETCHES; f++) {
             shared_tiles[next + shared_index(f * THREADS + thread, LHS_ALONG_K)] = next_left[f];
             shared_tiles[next + SHARED_LEN + shared_index(f * THREADS + thread, RHS_ALONG_K)] = next_right[f];
         }
@@ -93,14 +93,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
     // The rows move up after each strip. Indexing them with a variable would take them out of registers.
     for (var strip = 0u; strip < SPAN; strip++) {
-        for (var q = 0u; q < VECTORS; q++) { // unroll
+        @unroll for (var q = 0u; q < VECTORS; q++) {
             const c = 4u * q;
             shared_tiles[(y * VECTORS + q) * SIDE + x] = Vec4(sums[0][c], sums[0][c + 1u], sums[0][c + 2u], sums[0][c + 3u]);
         }
         workgroupBarrier();
         finish_strip(tile, strip, thread);
         workgroupBarrier();
-        for (var r = 0u; r < SPAN; r++) { // unroll
+        @unroll for (var r = 0u; r < SPAN; r++) {
             sums[r] = sums[(r + 1u) % SPAN];
         }
     }

@@ -5,7 +5,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-    for (var i = 0u; i < VECTORS; i++) { // unroll
+    @unroll for (var i = 0u; i < VECTORS; i++) {
         let at = (group.x * VECTORS + i) * THREADS + thread;
         destination[at] = source[at];
     }

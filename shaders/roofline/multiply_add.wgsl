@@ -9,12 +9,12 @@ fn main(@builtin(global_invocation_id) thread: vec3u) {
     let factor = source[0].x;
     let term = source[0].y;
     var chains: array<vec4f, 4>;
-    for (var c = 0u; c < 4u; c++) { // unroll
+    @unroll for (var c = 0u; c < 4u; c++) {
         chains[c] = source[thread.x + c];
     }
     for (var turn = 0u; turn < TURNS; turn++) {
-        for (var round = 0u; round < ROUNDS; round++) { // unroll
-            for (var c = 0u; c < 4u; c++) { // unroll
+        @unroll for (var round = 0u; round < ROUNDS; round++) {
+            @unroll for (var c = 0u; c < 4u; c++) {
                 chains[c] = fma(chains[c], vec4(factor), vec4(term));
             }
         }

@@ -2,7 +2,7 @@
 for (var line = 0u; line < {{LINES}}; line++) {
     locate_line(line);
     for (var first = lane * WIDTH; first < length; first += LANES * WIDTH) {
-        for (var w = 0u; w < WIDTH; w++) { // unroll
+        @unroll for (var w = 0u; w < WIDTH; w++) {
             let i = first + w;
             {{BODY}}
         }

@@ -1,7 +1,5 @@
 //! Decides which variant runs a kernel on a device, or why none can.
 
-use std::sync::LazyLock;
-
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -34,8 +32,6 @@ pub struct PassedOver {
 pub fn variant_names() -> impl Iterator<Item = &'static str> {
     VARIANTS.iter().map(|variant| variant.name)
 }
-
-const REMOVED: &str = "it was taken out of the registry";
 
 /// The table of [`VARIANTS`] and the math library, as one device sees them.
 pub struct Registry {
@@ -76,9 +72,9 @@ impl Registry {
         let mut able: Vec<_> = family(kernel).filter(|variant| self.obstacle(variant, kernel).is_none()).collect();
         able.sort_by_key(|variant| variant.misfit(kernel, &self.capabilities).is_some());
         if able.is_empty() {
-            let mut obstacles = family(kernel).filter_map(|variant| self.obstacle(variant, kernel));
-            let reason =
-                obstacles.find(|reason| reason != REMOVED).unwrap_or("its kernel was taken out of the registry".into());
+            let mut remaining = family(kernel).filter(|variant| !self.is_removed(variant));
+            let obstacle = remaining.find_map(|variant| self.obstacle(variant, kernel));
+            let reason = obstacle.unwrap_or("its kernel was taken out of the registry".into());
             let (op, dtype) = kernel.headline();
             return Err(Unsupported { op, dtype, reason });
         }
@@ -123,9 +119,13 @@ impl Registry {
         if lacks_f64 { Err(no_f64(kernel.headline().0)) } else { Ok(()) }
     }
 
+    fn is_removed(&self, variant: &Variant) -> bool {
+        self.removed.contains(variant.name) || self.removed.contains(variant.family())
+    }
+
     fn obstacle(&self, variant: &Variant, kernel: &Kernel) -> Option<String> {
-        if self.removed.contains(variant.name) || self.removed.contains(variant.family()) {
-            return Some(REMOVED.into());
+        if self.is_removed(variant) {
+            return Some("it was taken out of the registry".into());
         }
         variant.obstacle(kernel, &self.capabilities).or_else(|| self.faults.lock().get(variant.name).cloned())
     }
@@ -135,12 +135,31 @@ fn family(kernel: &Kernel) -> impl Iterator<Item = &'static Variant> {
     VARIANTS.iter().filter(|variant| variant.family() == kernel.family.name())
 }
 
-/// The library's own text says what it offers, so that adding a function there is all it takes.
+/// Whether a shader can compute `function` in this type. All but casts and selects call the math library to do so.
 fn library_has(function: Pointwise, arithmetic: Arithmetic) -> bool {
-    static DEFINED: LazyLock<FxHashSet<(&str, &str)>> = LazyLock::new(|| {
-        let lines = singlet_shaders::MATH.lines().chain(singlet_shaders::MATH_F64.lines());
-        lines.filter_map(|line| line.strip_prefix("fn ")?.split_once('(')?.0.rsplit_once('_')).collect()
-    });
-    matches!(function, Pointwise::Cast | Pointwise::Select)
-        || DEFINED.contains(&(function.name(), arithmetic.dtype().name()))
+    use Pointwise::*;
+    match function {
+        Cast | Select | Neg | Abs | Sign | Add | Sub | Mul | Div | Maximum | Minimum | Eq | Ne | Lt | Le => true,
+        Random => arithmetic == Arithmetic::I32,
+        _ => arithmetic == Arithmetic::F32,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_registry_knows_what_the_math_library_defines() {
+        let library = [singlet_shaders::MATH, singlet_shaders::MATH_F64].concat();
+        for &function in Pointwise::ALL {
+            if matches!(function, Pointwise::Cast | Pointwise::Select) {
+                continue;
+            }
+            for arithmetic in [Arithmetic::F32, Arithmetic::F64, Arithmetic::I32] {
+                let name = format!("{}_{arithmetic}", function.name());
+                assert_eq!(library_has(function, arithmetic), library.contains(&format!("fn {name}(")), "{name}");
+            }
+        }
+    }
 }
