@@ -2,6 +2,7 @@
 
 mod manual;
 
+use std::fs::File;
 use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -19,10 +20,29 @@ pub fn device() -> Device {
     DEVICE.clone()
 }
 
-/// Says that `test` does not apply to the device under test.
-pub fn skip(test: &str) {
+/// Says that the calling test, which is of `what`, does not apply to the device under test.
+pub fn skip(what: &str) {
+    note_skip("whole", what);
+}
+
+/// Says that the calling test leaves out `what`, and runs the rest.
+pub fn skip_part(what: &str) {
+    note_skip("part", what);
+}
+
+/// The test harness knows no skips, so `cargo xtask test` learns of them from a file: a line for each, with its extent
+/// and the test's name.
+fn note_skip(extent: &str, what: &str) {
     // Straight to the stream, since the test harness hides what a passing test prints.
-    _ = writeln!(std::io::stderr(), "skipped on {}: {test}", device().name());
+    _ = writeln!(std::io::stderr(), "skipped on {}: {what}", device().name());
+    let Some(path) = std::env::var_os("SINGLET_TEST_SKIPS") else { return };
+    let line = format!("{extent} {}\n", test_name());
+    let mut file = File::options().append(true).open(path).expect("the file of skips opens");
+    file.write_all(line.as_bytes()).expect("the skip is noted");
+}
+
+fn test_name() -> String {
+    std::thread::current().name().expect("the harness names its threads").to_owned()
 }
 
 /// Whether the device under test is the CPU, in which case `test` is printed as skipped.
@@ -42,7 +62,7 @@ pub fn is_in_own_process(variables: &[(&str, &str)]) -> bool {
     if std::env::var_os(MARK).is_some() {
         return true;
     }
-    let test = std::thread::current().name().expect("the harness names its threads").to_owned();
+    let test = test_name();
     let mut command = Command::new(std::env::current_exe().expect("the tests know their own file"));
     let run = command.args(["--exact", &test]).env(MARK, "1").envs(variables.iter().copied()).output();
     let run = run.expect("the tests can be started");

@@ -8,6 +8,7 @@ mod packages;
 mod process;
 mod releases;
 mod setup;
+mod skips;
 mod summary;
 mod test;
 mod transformers;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+pub enum Verdict {
     Passed,
     Skipped,
     Failed,
@@ -26,10 +26,15 @@ pub struct Summary(Vec<Row>);
 impl Summary {
     /// Runs a step, which returns a few words on what it covered. A failure is recorded, and later steps still run.
     pub fn step(&mut self, name: &str, step: impl FnOnce() -> Result<String>) {
+        self.step_that_may_skip(name, || step().map(|detail| (Verdict::Passed, detail)));
+    }
+
+    /// The same for a step that gives its own verdict.
+    pub fn step_that_may_skip(&mut self, name: &str, step: impl FnOnce() -> Result<(Verdict, String)>) {
         eprintln!("\nxtask: {name}");
         let start = Instant::now();
         match step() {
-            Ok(detail) => self.push(name, Verdict::Passed, format!("{:>4} s  {detail}", start.elapsed().as_secs())),
+            Ok((verdict, detail)) => self.push(name, verdict, format!("{:>4} s  {detail}", start.elapsed().as_secs())),
             Err(error) => self.fail(name, format!("{error:#}")),
         }
     }

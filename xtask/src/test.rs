@@ -1,6 +1,8 @@
 //! `cargo xtask test`: the tests that need no particular device once, and the suite once on each driver.
 
-use std::process::{Command, ExitCode};
+use std::fs;
+use std::path::PathBuf;
+use std::process::{self, Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
@@ -8,7 +10,8 @@ use crate::arguments::TestOptions;
 use crate::drivers::Driver;
 use crate::process::{Environment, output_of, run};
 use crate::setup::{Availability, Device, Setup};
-use crate::summary::Summary;
+use crate::skips::{self, Tally};
+use crate::summary::{Summary, Verdict};
 use crate::workspace::{Executable, Workspace, build_tests, cargo};
 
 /// The test binary that opens whichever device its environment names.
@@ -42,7 +45,7 @@ pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
     });
     common.set("CARGO_BIN_EXE_singlet", &setup.cli);
     common.set("SINGLET_CACHE", workspace.target.join("singlet-cache"));
-    let runner = Runner { common };
+    let runner = Runner { common, skips: workspace.target.join(format!("skips-{}", process::id())) };
 
     if options.is_everything() {
         let visible = devices.iter().find(|device| device.driver != Driver::Cpu);
@@ -54,7 +57,7 @@ pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
     for device in &devices {
         let mut step = |filter: &str, ignored| {
             let name = format!("{} {filter}", device.driver);
-            summary.step(name.trim_end(), || runner.run_suite(suite, device, filter, ignored));
+            summary.step_that_may_skip(name.trim_end(), || runner.run_suite(suite, device, filter, ignored));
         };
         step(options.filter.as_deref().unwrap_or_default(), options.ignored);
         for (filter, drivers) in LONG {
@@ -90,6 +93,8 @@ fn record_absence(summary: &mut Summary, name: &str, reason: String, required: b
 /// Runs test binaries itself, so that a driver's libraries are never on the path of cargo or the compiler.
 struct Runner {
     common: Environment,
+    /// Where the suite notes its skips.
+    skips: PathBuf,
 }
 
 impl Runner {
@@ -124,15 +129,24 @@ impl Runner {
         Ok(tests(total))
     }
 
-    fn run_suite(&self, suite: &Executable, device: &Device, filter: &str, ignored: bool) -> Result<String> {
+    fn run_suite(&self, suite: &Executable, device: &Device, filter: &str, ignored: bool) -> Result<(Verdict, String)> {
         let count = self.count(suite, filter, ignored)?;
         ensure!(
             count > 0,
             "no {} matches `{filter}`",
             if ignored { "ignored test" } else { "test that is not ignored" }
         );
-        run(device.select(&mut self.command(suite)).arg(filter).args(ignored.then_some("--ignored")))?;
-        Ok(format!("{} on {}", tests(count), device.description))
+        let mut command = self.command(suite);
+        device.select(&mut command).arg(filter).args(ignored.then_some("--ignored")).env(skips::VARIABLE, &self.skips);
+        fs::write(&self.skips, "").with_context(|| format!("creating {}", self.skips.display()))?;
+        let outcome = run(&mut command);
+        let notes = fs::read_to_string(&self.skips)?;
+        fs::remove_file(&self.skips)?;
+        outcome?;
+
+        let tally = Tally::of(count, &notes);
+        let verdict = if tally.skipped == count { Verdict::Skipped } else { Verdict::Passed };
+        Ok((verdict, format!("{} on {}", tally.describe(), device.description)))
     }
 
     /// How many tests a run would execute. The harness itself calls a run of none a success.

@@ -42,7 +42,7 @@ fn memory_and_pipelines_stay_flat_over_batches_of_varying_length() -> Result<(),
     match samples[0].1.zip(samples[1].1) {
         // A leak of 2.5 KB a step would show.
         Some((early, late)) => assert!(late < early + (4 << 20)),
-        None => singlet_tests::skip("the host's memory, which this system does not tell"),
+        None => singlet_tests::skip_part("the host's memory, which this system does not tell"),
     }
     Ok(())
 }

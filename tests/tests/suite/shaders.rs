@@ -8,7 +8,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use singlet::nn::{Linear, Module};
 use singlet::optim::{AdamW, Optimizer};
 use singlet::{DType, Result, autocast};
-use singlet_tests::{device, options, sample, skip, skips_cpu};
+use singlet_tests::{device, options, sample, skip, skip_part, skips_cpu};
 
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -40,7 +40,7 @@ fn training_declares_no_wide_type_even_where_the_adapter_has_them() -> Result<()
     assert_eq!((binaries.len() as u64, device.report().fp64_pipelines), (device.report().pipelines, 0));
     for binary in binaries {
         let Some(listing) = spirv_tool("spirv-dis", &[], &binary) else {
-            skip("spirv-dis, which is not installed");
+            skip_part("spirv-dis, which is not installed");
             break;
         };
         assert!(
@@ -93,7 +93,7 @@ fn every_variant_translates_to_spirv_msl_and_hlsl() -> Result<()> {
         has_validator &= spirv_tool("spirv-val", &["--target-env", "vulkan1.1"], &path.with_extension("spv")).is_some();
     }
     if !has_validator {
-        skip("spirv-val, which is not installed");
+        skip_part("spirv-val, which is not installed");
     }
     Ok(())
 }
