@@ -10,11 +10,9 @@ use singlet_ir::{Dims, Layout, Op};
 use smallvec::SmallVec;
 
 use crate::graph::{Edge, Graph, ValueId};
-use crate::group::{Group, Kind, Member, inlines, outer_index};
+use crate::group::{Group, Kind, MAX_MEMBERS, Member, inlines, outer_index};
 use crate::{Limits, siblings};
 
-/// Bounds the size of a shader.
-pub const MAX_MEMBERS: usize = 96;
 /// A matmul's epilogue is compiled into a large kernel, so only short ones pay. A step of an LSTM just fits.
 const MAX_EPILOGUE: usize = 40;
 /// Products of one matrix with parts of another that share a kernel: the gates of an LSTM.

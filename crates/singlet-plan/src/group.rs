@@ -6,6 +6,9 @@ use smallvec::SmallVec;
 use crate::Limits;
 use crate::graph::{Edge, Graph, ValueId};
 
+/// Bounds the size of a shader.
+pub const MAX_MEMBERS: usize = 96;
+
 /// Ops over one space. Every layout in the group has that space as its shape.
 #[derive(Clone)]
 pub struct Group {

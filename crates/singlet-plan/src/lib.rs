@@ -11,6 +11,7 @@ mod fusion;
 mod graph;
 mod group;
 mod kernel;
+mod kernel_time;
 mod lower;
 mod passes;
 mod plan;
@@ -26,9 +27,10 @@ mod trace;
 pub use backend::{Arguments, Backend, Buffer, Counters, Limits, Prepared, Stopwatch, Transfer, Unsupported};
 pub use executor::{Download, Executor, Settings};
 pub use kernel::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
+pub use kernel_time::KernelTime;
 pub use passes::{Pass, Passes};
 pub use pool::size_class;
-pub use profile::{KernelTime, Profiler};
+pub use profile::Profiler;
 pub use report::{Fallback, FallbackCount, Report};
 
 /// Where a value is kept, or a kernel runs.

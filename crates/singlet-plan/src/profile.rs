@@ -7,42 +7,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
-use singlet_ir::{DType, Result};
+use singlet_ir::Result;
 
 use crate::timeline::{Event, Timeline, Track};
-use crate::{Instruction, Kernel, Place};
+use crate::{Kernel, KernelTime, Place};
 
 /// A kernel's median is that of its first so many dispatches.
 const MAX_SAMPLES: usize = 1024;
-/// How many of a fused kernel's ops its description names.
-const MAX_NAMED_OPS: usize = 6;
-
-/// The time that the dispatches of one kernel took.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct KernelTime {
-    /// Its family, such as `"matmul"`, `"map"` or `"rows"`, or `"custom"` for a user's own.
-    pub family: &'static str,
-    /// The variant that ran it, or `"cpu"`, or the name of a user's own.
-    pub variant: &'static str,
-    /// The first few ops that were fused into it.
-    pub ops: Vec<&'static str>,
-    /// The dtype that it works on.
-    pub dtype: DType,
-    /// The sizes of the space that it walks: `[batch, m, n, k]` for a matrix product.
-    pub shape: Vec<usize>,
-    /// The floating-point operations of one dispatch, counted in matrix products only.
-    pub flops: u64,
-    /// The sizes of the tensors that one dispatch reads and writes.
-    pub bytes: u64,
-    /// How often it ran.
-    pub dispatches: u64,
-    /// The time of them all. Some drivers compile during the first.
-    pub seconds: f64,
-    /// The time of the median one.
-    pub median_seconds: f64,
-}
 
 /// One device's timings.
 #[derive(Default)]
@@ -160,30 +131,5 @@ impl Drop for Listener<'_> {
     fn drop(&mut self) {
         self.0.tallies.lock().by_id.remove(&self.1);
         self.0.listeners.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-impl KernelTime {
-    pub(crate) fn of(kernel: &Kernel, variant: &'static str) -> Self {
-        let mut ops = Vec::new();
-        for value in &kernel.program {
-            let op = match value.instruction {
-                Instruction::Map(function, _) => function.name(),
-                Instruction::Reduce(reduction, _) => reduction.name(),
-                _ => continue,
-            };
-            ops.extend((ops.len() < MAX_NAMED_OPS && !ops.contains(&op)).then_some(op));
-        }
-        Self {
-            family: kernel.family.name(),
-            ops,
-            flops: kernel.flops() as u64,
-            ..Self::custom(variant, kernel.headline().1, kernel.shape.to_vec(), kernel.bytes_moved())
-        }
-    }
-
-    pub(crate) fn custom(variant: &'static str, dtype: DType, shape: Vec<usize>, bytes: usize) -> Self {
-        let (family, ops, bytes) = ("custom", Vec::new(), bytes as u64);
-        Self { family, variant, ops, dtype, shape, flops: 0, bytes, dispatches: 0, seconds: 0.0, median_seconds: 0.0 }
     }
 }

@@ -7,9 +7,8 @@
 use singlet_ir::{DType, Layout, Op};
 
 use crate::Limits;
-use crate::fusion::MAX_MEMBERS;
 use crate::graph::Graph;
-use crate::group::{Group, Kind, Read};
+use crate::group::{Group, Kind, MAX_MEMBERS, Read};
 
 /// The earlier sibling waits for the later one, and keeps its inputs in memory meanwhile. This bounds the wait, in groups.
 /// Where a map and a row kernel share an input, the later may come forward instead.

@@ -5,6 +5,7 @@ mod attributes;
 mod case;
 mod catalogue;
 mod file;
+mod inputs;
 mod ops;
 mod training;
 

@@ -6,27 +6,10 @@ use singlet::{
 };
 
 use super::attributes::Attributes;
+use super::inputs::Inputs;
 use super::{Stop, training};
 
 type Result<T> = std::result::Result<T, Stop>;
-
-/// An op's inputs, of which some may be absent.
-#[derive(Clone, Copy)]
-pub struct Inputs<'a>(&'a [Option<Tensor>]);
-
-impl<'a> Inputs<'a> {
-    pub fn get(self, index: usize) -> Result<&'a Tensor> {
-        self.optional(index).ok_or_else(|| Stop::Failed(format!("the case has no input {index}")))
-    }
-
-    pub fn all(self) -> Result<Vec<&'a Tensor>> {
-        (0..self.0.len()).map(|index| self.get(index)).collect()
-    }
-
-    fn optional(self, index: usize) -> Option<&'a Tensor> {
-        self.0.get(index)?.as_ref()
-    }
-}
 
 /// The dtype of an op's floating-point outputs, when its inputs are of `dtype`.
 pub fn output_dtype(op: &str, attributes: &Attributes, dtype: DType) -> Result<DType> {

@@ -5,7 +5,7 @@ use singlet::{Gradients, Tensor, Variable};
 
 use super::Stop;
 use super::attributes::Attributes;
-use super::ops::Inputs;
+use super::inputs::Inputs;
 
 /// A parameter after each step, for one gradient in each row of the second input.
 pub fn trajectory(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor, Stop> {
