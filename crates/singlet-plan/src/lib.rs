@@ -17,6 +17,7 @@ mod passes;
 mod plan;
 mod pool;
 mod profile;
+pub mod replacement;
 mod report;
 mod siblings;
 mod slots;

@@ -44,12 +44,13 @@ mod origin;
 mod precision;
 mod random;
 mod recompute;
-mod replacement;
 pub mod safetensors;
 mod scope;
 mod tensor;
 pub mod testing;
 mod variable;
+
+use singlet_plan::replacement;
 
 pub use autocast::{autocast, autocast_dtype};
 pub use autograd::no_grad;

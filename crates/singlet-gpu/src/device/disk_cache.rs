@@ -3,9 +3,12 @@
 //! Each entry is a file that is replaced whole and starts with a checksum. One that is damaged, or cannot be read or
 //! written, only has to be worked out again.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+
+use singlet_plan::replacement::Replacement;
 
 use crate::Adapter;
 
@@ -52,7 +55,8 @@ fn replace(folder: &Path, name: &str, entry: &[u8]) -> io::Result<()> {
         return fs::remove_file(folder.join(name));
     }
     fs::create_dir_all(folder)?;
-    let draft = folder.join(format!(".{:016x}", RandomState::new().hash_one(std::process::id())));
-    let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, folder.join(name)));
-    written.inspect_err(|_| _ = fs::remove_file(&draft))
+    let path = folder.join(name);
+    let mut replacement = Replacement::of(&path)?;
+    replacement.file.write_all(&bytes)?;
+    replacement.commit_without_sync()
 }

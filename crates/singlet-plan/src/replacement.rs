@@ -16,6 +16,7 @@ pub struct Replacement<'a> {
 }
 
 impl<'a> Replacement<'a> {
+    /// Starts an empty file that will replace `target`.
     pub fn of(target: &'a Path) -> io::Result<Self> {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         remove_abandoned(target);
@@ -27,6 +28,12 @@ impl<'a> Replacement<'a> {
         Ok(Self { target, path, file })
     }
 
+    /// Puts the file in place without waiting for the disk. A power cut can damage it, so readers must check it.
+    pub fn commit_without_sync(self) -> io::Result<()> {
+        fs::rename(&self.path, self.target)
+    }
+
+    /// Puts the file in place, once it is on the disk.
     pub fn commit(self) -> io::Result<()> {
         self.file.sync_all()?;
         fs::rename(&self.path, self.target)?;
