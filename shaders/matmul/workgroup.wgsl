@@ -1,6 +1,6 @@
 // For hardware. Each of SIDE x SIDE invocations keeps SPAN x SPAN sums in registers. Its lines come in groups of four,
-// so that it reads vec4s. The shared tiles are double-buffered: one pair is written while the other is multiplied, which
-// takes one barrier an iteration.
+// so that it reads vec4s. The shared tiles are double-buffered: one pair is written while the other is multiplied,
+// which takes one barrier an iteration.
 //
 // A shared tile is DEPTH rows of vec4s, and column `c` holds lines 4c to 4c + 3. What a row holds depends on the axis
 // along which the factor is contiguous:
@@ -95,7 +95,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     for (var strip = 0u; strip < SPAN; strip++) {
         @unroll for (var q = 0u; q < VECTORS; q++) {
             const c = 4u * q;
-            shared_tiles[(y * VECTORS + q) * SIDE + x] = Vec4(sums[0][c], sums[0][c + 1u], sums[0][c + 2u], sums[0][c + 3u]);
+            shared_tiles[(y * VECTORS + q) * SIDE + x] =
+                Vec4(sums[0][c], sums[0][c + 1u], sums[0][c + 2u], sums[0][c + 3u]);
         }
         workgroupBarrier();
         finish_strip(tile, strip, thread);

@@ -28,10 +28,10 @@ struct Worker {
     has_job: Arc<AtomicBool>,
 }
 
-/// Clears [`JOB`], once no worker is running it, when it is dropped.
+/// When it is dropped, it waits until no worker is running the job, and clears [`JOB`].
 struct JobGuard;
 
-/// Runs `job` on this thread, and meanwhile on up to `workers` others: none may come, as when they serve another caller.
+/// Runs `job` on this thread, and on up to `workers` others at the same time. If the pool is busy, it runs only here.
 pub fn run(workers: usize, job: Job<'_>) {
     let Some(mut pool) = WORKERS.try_lock() else { return job() };
     let missing = workers.saturating_sub(pool.len());

@@ -8,7 +8,7 @@ use crate::thread_pool;
 /// The cycles of work that pay for calling another thread, and for moving the operands to its cache.
 const CYCLES_PER_THREAD: f32 = 25_000.0;
 
-/// The tasks are handed out in this many batches for each thread, so that one which starts late or is interrupted holds up no other.
+/// Each thread takes about this many batches of tasks, so that one which is late or interrupted holds up no other.
 const BATCHES_PER_THREAD: usize = 8;
 
 /// Numbered tasks, of which each is handed out once.

@@ -47,7 +47,7 @@ pub fn lower(graph: &Graph, group: &Group, binding_bytes: usize, is_expendable: 
         lowering.lowered.kernel.family = Family::Rows { axes };
     }
     if !matches!(group.kind, Kind::Gather | Kind::ScatterAdd) {
-        // The root comes first: an update still has to load its values, which no other store may then overwrite unawares.
+        // The root comes first. Storing an update adds loads, which later stores must know of before they go in place.
         for member in group.members.iter().filter(|member| member.stored) {
             lowering.store(member, &is_expendable);
         }
@@ -157,7 +157,7 @@ impl Lowering<'_> {
         )
     }
 
-    /// An operand that the member can be stored over: each point then writes just what it alone has read.
+    /// An operand that the member can overwrite in place: each point writes only the element that it alone reads.
     fn overwritten(&mut self, member: &Member, is_expendable: impl Fn(ValueId) -> bool) -> Option<usize> {
         let Lowered { kernel, buffers, offsets, .. } = &mut self.lowered;
         let entry = &self.graph[member.value];

@@ -11,7 +11,7 @@ use crate::graph::Graph;
 use crate::group::{Group, Kind, MAX_MEMBERS, Read};
 
 /// The earlier sibling waits for the later one, and keeps its inputs in memory meanwhile. This bounds the wait, in groups.
-/// Where a map and a row kernel share an input, the later may come forward instead.
+/// A map and a row kernel that share an input may instead both run at the earlier one's place.
 const MAX_WAIT: usize = 12;
 
 /// `groups`, which are in an order in which they can run, with siblings merged.
@@ -47,7 +47,7 @@ pub fn merged(graph: &Graph, groups: Vec<Group>, limits: Limits) -> Vec<Group> {
 }
 
 fn are_alike(graph: &Graph, a: &Group, b: &Group) -> bool {
-    // An update's result is bound as its group's root, and f64 could take its sibling to the CPU.
+    // An update must stay the root of its group, and a group with f64 might drag its sibling to the CPU.
     let is_plain = |group: &Group| {
         let members = group.members.iter().map(|member| member.value);
         !graph[group.root()].op().is_some_and(Op::is_update)

@@ -39,7 +39,7 @@ struct Head {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
     Stored(Place),
-    /// From so many inputs.
+    /// The op, and its number of inputs.
     Computed(Op, usize),
 }
 

@@ -16,8 +16,8 @@ impl Writer<'_> {
     /// Declares each binding `n` with its `load_n` and `store_n`.
     ///
     /// If the template has one invocation store points `2j` and `2j + 1` of `pair_axis` in turn, half-precision outputs
-    /// that line up with that are written as whole words. Returns whether any is. The read-only bindings in `vectorized` get
-    /// a `load_vec4_n` too.
+    /// that line up with that are written as whole words. Returns whether any is. The read-only bindings in
+    /// `vectorized` get a `load_vec4_n` too.
     pub(super) fn declare_bindings(&mut self, pair_axis: Option<usize>, vectorized: &[usize]) -> bool {
         let mut any_paired = false;
         for (n, binding) in self.kernel.bindings.iter().enumerate() {
@@ -162,7 +162,8 @@ impl Writer<'_> {
         terms
     }
 
-    /// `dividend / p.span_{name}`. Along inner axes that is in a loop, and the dividend small enough to multiply instead.
+    /// `dividend / p.span_{name}`. Along inner axes the division would run in a loop, so where the dividend is small
+    /// enough it is replaced by a multiplication and a shift.
     fn quotient(&mut self, dividend: &str, name: &str, divisor: usize, axes: Range<usize>) -> String {
         if axes.start < self.kernel.outer_axes() || self.kernel.inner_len() > 1 << SMALL_BITS {
             return format!("({dividend} / p.span_{name})");

@@ -100,7 +100,7 @@ impl Backlog {
 
         self.nodes.retain(|node| node.upgrade().is_some_and(|node| node.is_pending()));
         let Census { held_bytes, mut wanted } = Census::of(&self.nodes);
-        // One large reading is no leak: a backward pass that is about to run holds all its activations.
+        // Only growth counts as a leak: a backward pass that is about to run rightly holds all its activations.
         let is_leaking = self.held_bytes > bound && held_bytes > self.held_bytes;
         (self.survivors, self.leased_bytes, self.held_bytes) = (self.nodes.len(), leased_bytes, held_bytes);
         if !has_too_many_ops && !is_leaking {

@@ -152,7 +152,7 @@ struct Operands<'a> {
     mask: Option<&'a Tensor>,
 }
 
-/// Some queries, and the first so many keys, which are all that they can attend to.
+/// A range of queries, and how many keys, counted from the first, they can attend to.
 struct QueryBlock {
     rows: Range<usize>,
     keys: usize,
