@@ -14,37 +14,26 @@ mod test;
 mod transformers;
 mod workspace;
 
-use std::env;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
+use clap::Parser;
 
-use crate::arguments::{Task, USAGE};
+use crate::arguments::Task;
 use crate::drivers::Driver;
 use crate::setup::{Availability, Device, Setup};
 use crate::summary::Summary;
 use crate::workspace::{Workspace, cargo};
 
 fn main() -> ExitCode {
-    let words = env::args_os().skip(1).map(|word| word.into_string().map_err(|word| anyhow!("{word:?} is not UTF-8")));
-    match words.collect::<Result<Vec<_>>>().and_then(|words| arguments::parse(&words)) {
-        Ok(task) => perform(task).unwrap_or_else(|error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }),
-        Err(error) => {
-            eprintln!("error: {error:#}\n\n{USAGE}");
-            ExitCode::from(2)
-        }
-    }
+    perform(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
 fn perform(task: Task) -> Result<ExitCode> {
     match task {
-        Task::Help => {
-            println!("{USAGE}");
-            Ok(ExitCode::SUCCESS)
-        }
         Task::Demo => demo(&Setup::new(&Workspace::find()?)?),
         Task::Lint => Ok(lint()),
         Task::Run { driver, arguments } => {
