@@ -1,4 +1,6 @@
 //! The counts that decide a step's speed on any hardware, on the problems of `singlet bench`.
+//!
+//! Each limit is within a tenth of what is measured.
 
 use singlet::{Fallback, Precision};
 use singlet_diagnostics::bench::{self, Layout, Measurement, PROBLEMS, Request};
@@ -7,7 +9,7 @@ use singlet_tests::{device, options, skip};
 const MIB: u64 = 1 << 20;
 
 /// A few steps of a problem, whose results `bench` checks. `None` on a device that binds too few buffers to fuse freely.
-fn measure(name: &str) -> Option<Measurement> {
+fn measure(name: &str, batch_size: Option<usize>) -> Option<Measurement> {
     if device().adapter().is_none_or(|adapter| adapter.limits.bindings < 16) {
         skip(&format!("the counts of {name}, which are stated for 16 storage buffers"));
         return None;
@@ -15,7 +17,7 @@ fn measure(name: &str) -> Option<Measurement> {
     let request = Request {
         problem: PROBLEMS.iter().find(|problem| problem.name == name).unwrap(),
         mode: None,
-        batch_size: None,
+        batch_size,
         side: None,
         problem_size: None,
         layout: Layout::Nchw,
@@ -31,29 +33,37 @@ fn measure(name: &str) -> Option<Measurement> {
 
 #[test]
 fn a_tiny_network_is_one_submission() {
-    let Some(step) = measure("tiny-mlp") else { return };
-    assert!(step.dispatches_per_step <= 14 && step.submissions_per_step == 1, "{step:?}");
+    let Some(step) = measure("tiny-mlp", None) else { return };
+    assert!(step.dispatches_per_step <= 7 && step.submissions_per_step == 1, "{step:?}");
 }
 
 #[test]
 #[ignore = "takes seconds"]
 fn gelu_written_out_fuses_with_its_gradient() {
-    let Some(step) = measure("gelu") else { return };
-    assert!(step.dispatches_per_step <= 4 && step.bytes_per_step <= 100 * MIB, "{step:?}");
+    let Some(step) = measure("gelu", None) else { return };
+    assert!(step.dispatches_per_step <= 2 && step.bytes_per_step <= 52 * MIB, "{step:?}");
 }
 
 #[test]
 #[ignore = "takes seconds"]
 fn networks_take_few_dispatches() {
-    for (name, most) in [("mlp", 24), ("lstm", 130), ("transformer", 190)] {
-        let Some(step) = measure(name) else { continue };
+    for (name, most) in [("mlp", 17), ("lstm", 106), ("transformer", 168)] {
+        let Some(step) = measure(name, None) else { continue };
         assert!(step.dispatches_per_step <= most, "{step:?}");
     }
 }
 
 #[test]
+#[ignore = "takes most of a minute"]
+fn resnet50_takes_few_dispatches() {
+    // One image, since a step on the benchmark's four takes a software adapter several seconds.
+    let Some(step) = measure("resnet50", Some(1)) else { return };
+    assert!(step.dispatches_per_step <= 670, "{step:?}");
+}
+
+#[test]
 #[ignore = "takes seconds"]
 fn attention_never_holds_its_scores() {
-    let Some(step) = measure("attention") else { return };
-    assert!(step.report.peak_bytes <= 64 * MIB, "{step:?}");
+    let Some(step) = measure("attention", None) else { return };
+    assert!(step.report.peak_bytes <= 53 * MIB, "{step:?}");
 }
