@@ -118,6 +118,13 @@ def test_new_labels_follow_the_old(singlet):
     torch.testing.assert_close(after[:, :3], before)
 
 
+def test_numbers_that_run_past_the_classes_are_new_labels(singlet):
+    folder = classifier(singlet, "bert", id2label={0: "1 star", 1: "2 stars", 2: "3 stars"})
+    rows = singlet.rows([{"text": "it", "target": stars} for stars in [1, 2, 3]])
+    singlet("train", "--model", folder, "--data", rows, "--out", "out")
+    assert list(singlet.predict("out", ["it"])[0]["probabilities"])[3:] == ["1", "2", "3"]
+
+
 @pytest.mark.parametrize(
     "keys",
     [
@@ -257,6 +264,13 @@ def test_only_the_assistants_turns_are_learnt(singlet):
     )
 
 
+def test_a_turn_is_learnt_though_the_template_drops_its_reasoning(singlet):
+    folder = tiny.save(singlet.folder / "model", "llama", max_position_embeddings=128)
+    (folder / "chat_template.jinja").write_text(tiny.TEMPLATE.replace(".strip()", ".split('</think>')[-1].strip()"))
+    reasoned = [*CONVERSATION[:3], {"role": "assistant", "content": "<think>it runs</think>red dog"}]
+    assert singlet.loss(folder, [{"messages": reasoned}]) == singlet.loss(folder, [{"messages": CONVERSATION}])
+
+
 def test_a_chat_model_learns_to_answer_and_to_stop(singlet):
     folder = tiny.save(singlet.folder / "model", "llama", max_position_embeddings=128)
     (folder / "chat_template.jinja").unlink()
@@ -308,6 +322,17 @@ def test_a_classifiers_adapter_from_peft_goes_on_training(singlet, family):
     again = peft.AutoPeftModelForSequenceClassification.from_pretrained(singlet.folder / "out/adapter")
     assert json.loads((singlet.folder / "out/adapter/adapter_config.json").read_text())["lora_alpha"] == 5
     torch.testing.assert_close(logits(again, tokenizer, TEXTS), logits(model, tokenizer, TEXTS))
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_an_adapter_with_its_own_biases(singlet, family):
+    folder = tiny.save(singlet.folder / "model", family)
+    model, adapter = adapt(folder, CLASSIFIER, task_type="SEQ_CLS", bias="all")
+    for name, bias in model.named_parameters():
+        if name.endswith("bias") and bias.requires_grad:
+            bias.data.normal_()
+    model.save_pretrained(adapter)
+    assert_same_scores(singlet.predict(adapter, TEXTS), logits(model, hf.AutoTokenizer.from_pretrained(folder), TEXTS))
 
 
 def test_an_adapter_that_cannot_be_followed_is_refused_by_name(singlet):

@@ -90,7 +90,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 /// `text` with nothing in it that a terminal would obey. Everything that is printed goes through this, since labels,
 /// keys and names come from files that anyone may have written.
 fn escaped(text: &str) -> String {
-    let is_command = |c: char| (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202d}' | '\u{202e}');
+    let is_command = |c: char| c.is_control() && c != '\n' && c != '\t';
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if is_command(c) { _ = write!(escaped, "\\u{:04x}", u32::from(c)) } else { escaped.push(c) }

@@ -1,7 +1,7 @@
 //! What a model is being loaded to learn, and what that asks of its head.
 
 use crate::data::{Example, Labels};
-use crate::error::{Result, list, quoted};
+use crate::error::{Result, list, quoted, require};
 use crate::outputs::{Outputs, numbers_in};
 use crate::task::Task;
 
@@ -44,6 +44,11 @@ impl Purpose<'_> {
 
     /// The outputs of a new head.
     pub fn learn(&self, task: Task) -> Result<Outputs> {
+        let has_conversations = self.examples.iter().any(|example| !example.messages.is_empty());
+        require(
+            !has_conversations,
+            "the rows are conversations, which only a causal model with a chat template reads",
+        )?;
         let outputs = Outputs::learn(task, self.examples)?;
         if self.is_first_release {
             return Ok(outputs.in_text_order());

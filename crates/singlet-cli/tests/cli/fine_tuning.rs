@@ -24,6 +24,7 @@ impl Sandbox {
         sandbox.write("llama/tokenizer.json", tokenizer.to_string());
         sandbox.write("llama/config.json", config.to_string());
 
+        singlet::manual_seed(0);
         let projections = "self_attn.q self_attn.k self_attn.v self_attn.o mlp.gate mlp.up mlp.down".split(' ');
         let matrices = projections.map(|name| format!("model.layers.0.{name}_proj"));
         let norms = ["model.layers.0.input_layernorm", "model.layers.0.post_attention_layernorm", "model.norm"];
@@ -95,6 +96,7 @@ fn an_adapter_can_be_narrowed_saved_alone_and_used_as_a_model() {
 
     sandbox.fails(2, &format!("{train} --lora-targets proj"), "is called `proj`\nhelp: this model has `down_proj`");
     sandbox.fails(2, &format!("{train} --out out"), "already holds a model");
+    sandbox.fails(2, &format!("{train} --out out --resume"), "was saved with --adapter-only");
     sandbox.fails(2, "train --model llama --adapter-only --out other", "--lora");
 }
 
@@ -135,14 +137,14 @@ fn sampling_follows_the_seed_and_not_the_batch() {
 #[test]
 fn a_template_with_no_end_token_gets_the_models_own() {
     let sandbox = Sandbox::with_llama();
-    sandbox.write("llama/chat_template.jinja", "{% for message in messages %}{{ message.content }} {% endfor %}");
+    sandbox.write("llama/chat_template.jinja", "{% for message in messages %}{{ message.content }} and {% endfor %}");
     let turn = |role: &str, content: &str| json!({"role": role, "content": content});
     let rows = [vec![turn("user", "it purrs"), turn("assistant", "cat naps")], vec![turn("user", "it barks")]];
     sandbox.write("chat.jsonl", rows.map(|messages| json!({"messages": messages}).to_string()).join("\n"));
     let said = sandbox.says("train --model llama --data chat.jsonl --steps 30 --lr 0.02 --out out");
     assert!(said.contains("1 training row(s) are left out") && said.contains("line 2"), "{said}");
     sandbox.command("predict --model out --chat").arg("it purrs").assert().stdout("cat naps\n");
-    sandbox.fails(2, "train --data chat.jsonl", "label");
+    sandbox.fails(2, "train --data chat.jsonl", "the rows are conversations");
 }
 
 #[test]

@@ -26,6 +26,18 @@ fn the_first_releases_models_and_adapters_give_its_answers() {
     }
 }
 
+#[test]
+fn a_first_release_classifier_ignores_the_problem_type_that_it_inherited() {
+    let sandbox = Sandbox::with_first_release();
+    let mut config: Value = serde_json::from_slice(&sandbox.read("bert/config.json")).unwrap();
+    for problem_type in ["regression", "multi_label_classification"] {
+        config["problem_type"] = problem_type.into();
+        sandbox.write("bert/config.json", config.to_string());
+        let output = sandbox.json("predict --model bert --data rows.csv");
+        assert_near(&output["predictions"][0]["score"], &runs(&sandbox)["bert"]["scores"][0], 1e-5);
+    }
+}
+
 /// Their rates, the order of their labels, their heads and their tokens are not what a new run would get.
 #[test]
 fn the_first_releases_runs_go_on_as_they_began() {

@@ -56,12 +56,15 @@ fn running_out_of_memory_names_what_would_help() {
 
 #[test]
 fn weights_that_are_not_finite_are_never_saved() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_first_release();
     let train = "train --data animals.csv --steps 1 --out model";
     sandbox.fails(2, &format!("{train} --lr 1e39"), "finite in f32");
-    for flags in
-        ["--optimizer sgd --lr 3e38", "--lr 1e30 --weight-decay 1e30", "--lr 1e38 --eval animals.csv --save-every 1"]
-    {
+    for flags in [
+        "--optimizer sgd --lr 3e38",
+        "--lr 1e30 --weight-decay 1e30",
+        "--model base/bert --optimizer sgd --lr 1e38",
+        "--lr 1e38 --eval animals.csv --save-every 1",
+    ] {
         sandbox.fails(1, &format!("{train} {flags}"), "not finite");
         assert_eq!(sandbox.files("model"), [""; 0], "{flags}");
     }
@@ -71,7 +74,6 @@ fn weights_that_are_not_finite_are_never_saved() {
 fn no_output_may_name_an_input_or_another_output() {
     let sandbox = Sandbox::with_model();
     let weights = sandbox.read("model/model.safetensors");
-    sandbox.write("out/config.json", "");
     sandbox.write("data/words.json", r#"[{"text": "a", "target": "x"}, {"text": "b", "target": "y"}]"#);
     #[cfg(unix)]
     fs::hard_link(sandbox.0.path().join("animals.csv"), sandbox.0.path().join("link.csv")).unwrap();
@@ -82,6 +84,7 @@ fn no_output_may_name_an_input_or_another_output() {
         ("train --model model --log model/../model/model.safetensors", "--log would overwrite the model"),
         ("eval --model model --data animals.csv --profile animals.csv", "would overwrite the data"),
         ("predict --model model hi --profile model/words.json", "would overwrite the model"),
+        ("predict --model model hi --profile model/checkpoint.singlet", "would overwrite the model"),
         ("train --data data/words.json --out data", "--out would overwrite the data"),
         ("train --log run.json --profile run.json", "would both write"),
         ("train --out new --log new/checkpoint.singlet", "would both write"),
@@ -113,6 +116,11 @@ fn overwriting_leaves_no_file_of_the_earlier_model() {
     sandbox.write("mine/vocab.txt", "mine");
     sandbox.run("train --data animals.csv --out mine").success();
     assert_eq!(sandbox.read("mine/vocab.txt"), b"mine");
+    sandbox.write("mine/chat_template.jinja", "mine");
+    sandbox.run("train --data animals.csv --out mine --resume").success();
+    assert_eq!(sandbox.read("mine/chat_template.jinja"), b"mine");
+    sandbox.write("part/added_tokens.json", "{}");
+    sandbox.fails(2, "train --data animals.csv --out part", "already holds a model (added_tokens.json)");
 }
 
 #[test]

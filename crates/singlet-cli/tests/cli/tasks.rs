@@ -42,8 +42,10 @@ fn a_row_can_have_several_labels_or_none() {
     sandbox.run("predict --model model --data rows.csv").success().stdout("a,b\n\nc\na\n");
     assert_eq!(sandbox.json("eval --model model --data rows.csv")["examples"], 4);
 
-    with_targets(&sandbox, &["[0, 1, 1]", "[1, 0, 0]"]);
-    sandbox.fails(2, "train --task multi-label --data rows.csv", "zeros and ones");
+    for flags in [["[0, 1, 1]", "[1, 0, 0]"], ["[0.0, 1.0]", "[1.0, 0.0]"]] {
+        with_targets(&sandbox, &flags);
+        sandbox.fails(2, "train --task multi-label --data rows.csv", "zeros and ones");
+    }
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! Which head an encoder gets: the checkpoint's, perhaps with more labels, or a new one.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use singlet::Device;
 
-use super::SCALE;
 use super::config::Config;
 use super::head::{Layer, Layers};
+use super::{PAIRS, SCALE};
 use crate::error::{Result, list, quoted};
 use crate::files::{CONFIG, Pretrained, Weights};
 use crate::outputs::Outputs;
@@ -18,10 +18,18 @@ fn is_for_sequences(config: &Value) -> bool {
     !classes.any(|class| class.ends_with("ForTokenClassification") || class.ends_with("ForMultipleChoice"))
 }
 
+/// The task of a head with `count` outputs.
+fn task_with(files: &Pretrained, count: usize) -> Task {
+    // The first release knew only classes, and saved whatever `problem_type` its base model had.
+    let config = &files.config;
+    let is_first_release = !config[PAIRS].is_null() && config[SCALE].is_null();
+    if is_first_release && count > 1 { Task::Classify } else { Outputs::task_of(&config["problem_type"], count) }
+}
+
 /// The task of the checkpoint's head, as far as its config tells.
 pub(crate) fn task_of(files: &Pretrained) -> Task {
     let labels = files.config["id2label"].as_object().filter(|_| is_for_sequences(&files.config));
-    Outputs::task_of(&files.config["problem_type"], labels.map_or(2, |labels| labels.len()))
+    task_with(files, labels.map_or(2, |labels| labels.len()))
 }
 
 /// The head that the checkpoint has, if any.
@@ -46,24 +54,30 @@ pub(super) fn read(
     let Some(layers) = layers else { return Ok(None) };
 
     let count = layers.output.outputs();
+    let task = task_with(files, count);
     let refuse = |cause: &str| files.source.error(format!("in `id2label` of {CONFIG}, {cause}"));
-    let names = match files.config["id2label"].as_object() {
-        Some(labels) if labels.len() == count => {
-            let name = |class: usize| {
-                labels.get(&class.to_string()).map(|name| name.as_str().map_or(name.to_string(), Into::into))
-            };
-            (0..count).map(name).collect::<Option<_>>().ok_or_else(|| refuse("the classes must be numbered from 0"))?
+    let unnamed = || Outputs::new(task, Outputs::default_names(count)).map_err(refuse);
+    let mut outputs = match files.config["id2label"].as_object().map(|labels| named(task, count, labels)) {
+        Some(Ok(outputs)) => outputs,
+        Some(Err(cause)) if layers.kind() == Head::Linear && !is_adapted => return Err(refuse(cause)),
+        Some(Err(cause)) if !is_adapted => {
+            tracing::warn!("the labels go by their numbers, since in `id2label` of {CONFIG}, {cause}");
+            unnamed()?
         }
-        Some(labels) if !is_adapted => {
-            return Err(refuse(&format!("there are {} labels, and the head has {count} outputs", labels.len())));
-        }
-        _ => Outputs::default_names(count),
+        _ => unnamed()?,
     };
-    let mut outputs = Outputs::new(Outputs::task_of(&files.config["problem_type"], count), names).map_err(refuse)?;
-    outputs.takes_indices = layers.kind() == Head::Standard;
+    outputs.takes_indices = layers.kind() == Head::Standard && task != Task::Regression;
     outputs.scale =
         files.config[SCALE].as_f64().filter(|&scale| scale > 0.0 && outputs.task() == Task::Regression).unwrap_or(1.0);
     Ok(Some((Layers { output: layers.output.times(outputs.scale.recip())?, ..layers }, outputs)))
+}
+
+/// The `count` outputs that `id2label` names.
+fn named(task: Task, count: usize, labels: &Map<String, Value>) -> Result<Outputs, &'static str> {
+    let name =
+        |class: usize| labels.get(&class.to_string()).map(|name| name.as_str().map_or(name.to_string(), Into::into));
+    let names = (0..count).map(name).collect::<Option<_>>().filter(|_| labels.len() == count);
+    Outputs::new(task, names.ok_or("each of the head's classes must have a label, numbered from 0")?)
 }
 
 /// The head to train: the `stored` one if it can serve the `purpose`.
@@ -80,7 +94,7 @@ pub(super) fn fit(
         let can_convert = kind == Head::Standard || layers.kind() == Head::Linear;
         match purpose.extend(&outputs, task).filter(|_| can_convert) {
             Some(extended) => {
-                note_indices(&outputs, purpose);
+                note_indices(&extended, purpose);
                 let layers = Layers { output: layers.output.extended(extended.len())?, ..layers };
                 return Ok((if kind == Head::Standard { layers.into_standard()? } else { layers }, extended));
             }

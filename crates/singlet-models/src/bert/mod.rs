@@ -68,7 +68,10 @@ impl Bert {
         let (tokenizer, family) = (Tokenizer::load(files, config.vocab_size)?, config.model_type);
         let encoder = Encoder::load(config, &mut weights, device)?;
 
-        weights.discard(HEAD);
+        // Under `bias="all"`, PEFT saves the head's biases again by the names of its own wrapper.
+        [HEAD, "classifier.modules_to_save.", "classifier.original_module."]
+            .iter()
+            .for_each(|name| weights.discard(name));
         let (mut parts, has_pooler) = (weights.into_parts()?, pooler.is_some());
         // Unless it is the head's dense layer, nothing uses the pooler. It is a parameter as it is in `transformers`.
         if let Some(pooler) = pooler.filter(|_| family != Family::Bert || layers.dense.is_none()) {

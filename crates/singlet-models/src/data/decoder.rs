@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::rc::Rc;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::Fault;
@@ -155,6 +155,11 @@ fn guess<'a>(lines: impl Iterator<Item = &'a [u8]>) -> &'static Encoding {
     // No byte below `@` is part of a letter, even in the code pages of East Asia.
     let words = lines.flat_map(|line| line.split(|&byte| byte < b'@'));
     let words: BTreeSet<&[u8]> = words.filter(|word| !word.is_ascii()).collect();
+    // Signs such as `£` and `€` lie below 0xc0, and a lone accent is no word of another alphabet.
+    let is_foreign = |run: &[u8]| run.len() >= 3 && run.iter().any(|&byte| byte >= 0xc0);
+    if words.len() < ENOUGH_WORDS && !words.iter().any(|word| word.split(u8::is_ascii).any(is_foreign)) {
+        return WINDOWS_1252;
+    }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     for word in &words {
         detector.feed(word, false);

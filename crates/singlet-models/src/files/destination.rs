@@ -9,9 +9,8 @@ use serde::Serialize;
 use serde_json::Value;
 use singlet::Tensor;
 
-use super::names::{foreign_files, saved_files};
+use super::names::*;
 use super::source::{CONFIGS, MAX_JSON_BYTES};
-use super::{ADAPTER_CONFIG, ADAPTER_FOLDER, ADAPTER_WEIGHTS, CHECKPOINT, CONFIG, SETTINGS, WEIGHTS, WEIGHTS_INDEX};
 use crate::error::{Error, Result, require};
 
 /// Starts the name of a folder of files that are still being written.
@@ -78,6 +77,18 @@ impl Destination {
         if is_replaced && model_in(&self.folder).is_some() { foreign_files(&self.folder) } else { BTreeSet::new() }
     }
 
+    /// Refuses to turn a run's merged model into a lone adapter, or the reverse, unless it may overwrite.
+    pub(crate) fn require_same_form(&self) -> Result<()> {
+        let (other, flag) = if self.is_adapter_only { (CONFIG, "without") } else { (ADAPTER_CONFIG, "with") };
+        require(
+            !self.resumes || self.overwrites || !self.folder.join(other).exists(),
+            format!(
+                "{} was saved {flag} --adapter-only\nhelp: go on so, or pass --overwrite too",
+                self.folder.display()
+            ),
+        )
+    }
+
     pub(crate) fn is_adapter_only(&self) -> bool {
         self.is_adapter_only
     }
@@ -124,10 +135,11 @@ impl Destination {
     }
 }
 
-/// A file which shows that `folder` holds a model.
+/// A file which shows that `folder` holds a model, or a part of one that would be read with the next.
 fn model_in(folder: &Path) -> Option<String> {
     let adapter = [ADAPTER_CONFIG, ADAPTER_WEIGHTS];
-    let files = [WEIGHTS, WEIGHTS_INDEX, CONFIG].into_iter().chain(adapter).map(String::from);
+    let parts = [PYTORCH_WEIGHTS, GENERATION_CONFIG, CHAT_TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS];
+    let files = [WEIGHTS, WEIGHTS_INDEX, CONFIG].into_iter().chain(adapter).chain(parts).map(String::from);
     files.chain(adapter.map(|file| format!("{ADAPTER_FOLDER}/{file}"))).find(|file| folder.join(file).exists())
 }
 
@@ -195,20 +207,11 @@ impl Staging<'_> {
             let flushed = File::options().write(true).open(self.scratch.join(file)).and_then(|file| file.sync_all());
             flushed.map_err(|error| self.error(file, error))?;
         }
-        let mut stale: Vec<String> = saved_files().chain(self.destination.foreign_files()).collect();
-        stale.retain(|file| !self.files.contains(file) && folder.join(file).is_file());
-        // Another model takes several moves. Its config goes first and the new one comes last, so that a mixture of
-        // the two can never load.
-        let differs = |file: &String| fs::read(self.scratch.join(file)).ok() != fs::read(folder.join(file)).ok();
-        if !stale.is_empty() || self.files.iter().filter(|file| !file.ends_with(".safetensors")).any(differs) {
-            let earlier =
-                model_in(folder).into_iter().flat_map(|_| CONFIGS.map(String::from).into_iter().chain(stale.clone()));
-            for file in earlier.filter(|file| folder.join(file).exists()) {
-                fs::remove_file(folder.join(&file)).map_err(|error| self.error(&file, error))?;
-                if let Some((subfolder, _)) = file.split_once('/') {
-                    // This fails, as it should, while anything else is in there.
-                    _ = fs::remove_dir(folder.join(subfolder));
-                }
+        for file in self.outdated_files() {
+            fs::remove_file(folder.join(&file)).map_err(|error| self.error(&file, error))?;
+            if let Some((subfolder, _)) = file.split_once('/') {
+                // This fails, as it should, while anything else is in there.
+                _ = fs::remove_dir(folder.join(subfolder));
             }
         }
         fs::create_dir_all(folder.join(&self.prefix)).map_err(|error| self.error(&self.prefix, error))?;
@@ -217,6 +220,27 @@ impl Staging<'_> {
             fs::rename(self.scratch.join(file), folder.join(file)).map_err(|error| self.error(file, error))?;
         }
         Ok(())
+    }
+
+    /// The files to remove, in order, before the new ones move in.
+    fn outdated_files(&self) -> Vec<String> {
+        let (destination, folder) = (self.destination, self.destination.path());
+        if model_in(folder).is_none() {
+            return Vec::new();
+        }
+        let differs = |file: &String| fs::read(self.scratch.join(file)).ok() != fs::read(folder.join(file)).ok();
+        let is_another_model = self.files.iter().filter(|file| !file.ends_with(".safetensors")).any(differs);
+        let mut files: Vec<String> = saved_files().chain(destination.foreign_files()).collect();
+        files.retain(|file| !self.files.contains(file) && !CONFIGS.contains(&file.as_str()));
+        // What the user has put beside the same model stays. An adapter belongs to the weights that are being replaced.
+        files.retain(|file| is_another_model || destination.overwrites || file.starts_with(ADAPTER_FOLDER));
+        files.retain(|file| folder.join(file).is_file());
+        // Another model takes several moves. Its config goes first and the new one comes last, so that a mixture of
+        // the two can never load.
+        let is_replaced =
+            |config: &&str| is_another_model || !files.is_empty() || !self.files.iter().any(|file| file == config);
+        let configs = CONFIGS.into_iter().filter(is_replaced).filter(|config| folder.join(config).exists());
+        configs.map(String::from).chain(files.iter().cloned()).collect()
     }
 
     fn blame(&self, file: &str, error: singlet::Error) -> Error {

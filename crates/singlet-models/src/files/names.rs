@@ -10,6 +10,7 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+pub(super) const PYTORCH_WEIGHTS: &str = "pytorch_model.bin";
 
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -56,7 +57,7 @@ const FOREIGN: [&str; 18] = [
     "sentencepiece.bpe.model",
     "tokenizer.model",
     "chat_template.json",
-    "pytorch_model.bin",
+    PYTORCH_WEIGHTS,
     "adapter_model.bin",
     "training_args.bin",
     "tf_model.h5",

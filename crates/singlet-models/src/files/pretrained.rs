@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::adapter::read_tensors;
 use super::names::{foreign_files, saved_files};
-use super::{ADAPTER_CONFIG, ADAPTER_FOLDER, Adapter, CONFIG, SETTINGS, Source, TOKENIZER, WEIGHTS, WEIGHTS_INDEX};
+use super::{
+    ADAPTER_CONFIG, ADAPTER_FOLDER, Adapter, CHECKPOINT, CONFIG, SETTINGS, Source, TOKENIZER, WEIGHTS, WEIGHTS_INDEX,
+};
 use crate::error::{Error, Result};
 
 /// The key in `singlet.json` that the first release did not write.
@@ -91,7 +93,8 @@ impl Pretrained {
         let mut paths = Vec::new();
         for source in self.adapter_source.iter().chain([&self.source]) {
             let config = source.at_hand(CONFIG).unwrap_or_default();
-            let names = saved_files().chain(foreign_files(config.parent().unwrap_or(&self.base)));
+            let names =
+                saved_files().chain([CHECKPOINT.into()]).chain(foreign_files(config.parent().unwrap_or(&self.base)));
             paths.extend(names.filter_map(|file| source.at_hand(&file)));
         }
         paths

@@ -21,6 +21,7 @@ struct Folder(TempDir, Device);
 impl Folder {
     fn classifier() -> Self {
         let folder = Self(tempfile::tempdir().unwrap(), Device::cpu());
+        singlet::manual_seed(0);
         let size = ClassifierSize { embedding_size: 4, hidden_size: 4, layers: 2 };
         let model = Model::classifier(&[Example::new("a", "x"), Example::new("b", "y")], size, &folder.1).unwrap();
         model.save(&Destination::new(folder.0.path()).unwrap()).unwrap();
@@ -283,6 +284,7 @@ fn a_t5_withstands_damage_to_each_of_its_files() {
 #[test]
 fn a_pointer_generator_withstands_damage_to_each_of_its_files() {
     let folder = Folder(tempfile::tempdir().unwrap(), Device::cpu());
+    singlet::manual_seed(0);
     let size = PointerGeneratorSize { embedding_size: 2, hidden_size: 2 };
     let model = Model::pointer_generator(&[Example::new("ab", "bé")], size, &folder.1).unwrap();
     model.save(&Destination::new(folder.0.path()).unwrap()).unwrap();

@@ -102,7 +102,7 @@ pub(crate) struct GenerationConfig {
     pub(super) forced_eos_token_id: TokenIds,
     pub do_sample: Option<bool>,
     pub(super) temperature: Option<f64>,
-    pub(super) top_k: Option<usize>,
+    pub(super) top_k: Option<i64>,
     pub(super) top_p: Option<f64>,
     pub(super) min_p: Option<f64>,
     /// Every key, to be saved again.

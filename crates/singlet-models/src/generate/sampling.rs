@@ -35,8 +35,8 @@ impl Sampling {
         )?;
         require(top_p > 0.0 && top_p <= 1.0, format!("top-p must be above 0 and at most 1, not {top_p}"))?;
         let top_k = match config.top_k {
-            Some(0) => usize::MAX,
-            top_k => top_k.unwrap_or(USUAL_TOP_K),
+            Some(..=0) => usize::MAX,
+            top_k => top_k.map_or(USUAL_TOP_K, |count| count as usize),
         };
         Ok((temperature > 0.0).then_some(Self { temperature, top_k, top_p, min_p: config.min_p.unwrap_or(0.0), seed }))
     }

@@ -34,8 +34,8 @@ pub(super) struct Config {
     pub bos_token_id: Option<i32>,
     eos_token_id: Option<TokenIds>,
     is_causal: Option<bool>,
-    /// `transformers` trains past it, but forgets older tokens as it generates.
-    pub sliding_window: Option<usize>,
+    sliding_window: Option<usize>,
+    attention_chunk_size: Option<usize>,
 }
 
 impl Default for Config {
@@ -64,6 +64,7 @@ impl Default for Config {
             eos_token_id: Some(TokenIds(vec![2])),
             is_causal: None,
             sliding_window: None,
+            attention_chunk_size: None,
         }
     }
 }
@@ -75,6 +76,12 @@ impl Config {
 
     pub fn dropout(&self) -> f64 {
         self.attention_dropout.unwrap_or(0.0)
+    }
+
+    /// The key and the value of a length that `transformers` trains past, but beyond which it forgets as it generates.
+    pub fn cache_limit(&self) -> Option<(&'static str, usize)> {
+        let window = self.sliding_window.map(|length| ("sliding_window", length));
+        window.or(self.attention_chunk_size.map(|length| ("attention_chunk_size", length)))
     }
 
     pub fn key_value_heads(&self) -> usize {

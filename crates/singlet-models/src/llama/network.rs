@@ -123,11 +123,8 @@ impl Decoder for Continuation<'_> {
         let ids = self.prompts.take().unwrap_or_else(|| tokens.to_vec());
         let (start, count) = (self.length, ids.len() / rows);
         self.length += count;
-        if let Some(window) = network.config.sliding_window {
-            require(
-                self.length <= window,
-                format!("generating past the `sliding_window` of {window} tokens is not supported"),
-            )?;
+        if let Some((key, limit)) = network.config.cache_limit() {
+            require(self.length <= limit, format!("generating past the `{key}` of {limit} tokens is not supported"))?;
         }
 
         let (gaps, end) = (self.gaps.iter(), self.length);

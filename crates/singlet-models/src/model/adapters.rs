@@ -169,7 +169,7 @@ impl Model {
             "modules_to_save": Some(layout.head_modules).filter(|modules| !modules.is_empty()),
         });
         folder.write_json(ADAPTER_CONFIG, &config)?;
-        super::require_finite(&tensors)?;
+        super::saving::require_finite(&tensors)?;
         let tensors = tensors.into_iter().map(|(name, tensor)| (format!("{PEFT_PREFIX}{name}"), tensor));
         folder.write_tensors(ADAPTER_WEIGHTS, tensors.collect())?;
         self.write_settings(folder, Some(layout.config))

@@ -6,7 +6,7 @@ use super::Model;
 use crate::data::{Example, Labels};
 use crate::encoded::Encoded;
 use crate::error::{Error, Result, list, quoted, require};
-use crate::outputs::labels_in;
+use crate::outputs::{are_flags, labels_in};
 use crate::preprocessing::Preprocessing;
 use crate::task::{Companion, Task};
 
@@ -15,6 +15,13 @@ impl Model {
     pub(crate) fn encode(&self, examples: &[Example], role: &str) -> Result<Vec<Encoded>> {
         require(!examples.is_empty(), format!("there are no {role} examples"))?;
         self.check_companions(examples, role)?;
+        let targets = examples.iter().map(|example| example.target.as_deref().unwrap_or_default());
+        require(
+            self.task() != Task::MultiLabel || !are_flags(targets),
+            format!(
+                "the {role} targets are rows of zeros and ones\nhelp: list the labels that apply instead, such as `a,b`"
+            ),
+        )?;
         let are_whole = self.task() == Task::Causal && examples.iter().all(|example| example.target.is_none());
         let encoded = each(examples, role, |example| match &example.target {
             _ if !example.messages.is_empty() => self.encode_conversation(example, true),

@@ -183,7 +183,7 @@ impl Model {
             .filter(|(_, parameter)| !parameter.is_trainable())
             .map(|(name, _)| name)
             .collect();
-        let has_usual_length = self.preprocessing.max_length == self.usual_max_length();
+        let usual_max_length = self.usual_max_length();
 
         let Self { architecture, origin, lora, mut preprocessing, precision, recomputes, .. } = self;
         let mut model = match origin {
@@ -194,11 +194,8 @@ impl Model {
                 Self::open(&name, Some(&purpose), &device)?
             }
         };
-        if has_usual_length
-            && preprocessing.max_length < model.usual_max_length()
-            && model.preprocessing.max_length == model.usual_max_length()
-        {
-            preprocessing.max_length = model.preprocessing.max_length;
+        if preprocessing.max_length == usual_max_length {
+            preprocessing.max_length = model.usual_max_length();
         }
         model.set_preprocessing(preprocessing)?;
         lora.map_or(Ok(()), |(options, _)| model.add_lora_with(options))?;

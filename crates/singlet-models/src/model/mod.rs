@@ -14,7 +14,6 @@ use singlet::{Device, Precision, Tensor};
 pub use self::adapters::LoraOptions;
 pub use self::inference::Decoding;
 use self::loading::Origin;
-pub(crate) use self::saving::require_finite;
 use crate::architecture::Architecture;
 use crate::encoded::Encoded;
 use crate::error::{Result, require};

@@ -26,10 +26,7 @@ impl Model {
             self.write_adapter(&mut folder)?;
             return folder.commit();
         }
-        let state = self.lora.as_ref().map_or_else(|| Ok(self.state()), |(_, lora)| lora.merged_state(self))?;
-        let weights = self.architecture.export(state)?;
-        require_finite(&weights)?;
-        folder.write_weights(weights)?;
+        folder.write_weights(self.weights_to_save()?)?;
         self.architecture.write_config(&mut folder)?;
         self.write_settings(&mut folder, None)?;
         if self.lora.is_some() {
@@ -37,6 +34,19 @@ impl Model {
             self.write_adapter(&mut folder)?;
         }
         folder.commit()
+    }
+
+    /// The weights as they are saved. It is an error if any is not finite.
+    fn weights_to_save(&self) -> Result<BTreeMap<String, Tensor>> {
+        let state = self.lora.as_ref().map_or_else(|| Ok(self.state()), |(_, lora)| lora.merged_state(self))?;
+        let weights = self.architecture.export(state)?;
+        require_finite(&weights)?;
+        Ok(weights)
+    }
+
+    /// Refuses weights that are not finite, or whose saved form would not be. It does not merge adapters.
+    pub(crate) fn require_finite(&self) -> Result<()> {
+        require_finite(&self.architecture.export(self.state())?)
     }
 
     /// Writes all that says how texts are read and generated. An adapter has its changes to the `config` there too.
@@ -53,6 +63,7 @@ impl Model {
     /// Refuses now, before any training, what [`save`](Self::save) would refuse after it.
     pub(crate) fn check_savable(&self, destination: &Destination) -> Result<()> {
         self.require_base_kept(destination)?;
+        destination.require_same_form()?;
         require(
             self.lora.is_some() || !destination.is_adapter_only(),
             "there is no adapter to save alone\nhelp: pass --lora",
@@ -88,7 +99,7 @@ fn is_same(folder: &Path, other: &Path) -> bool {
 }
 
 /// A finite gradient can still make an infinite weight, if the learning rate is large enough.
-pub(crate) fn require_finite(weights: &BTreeMap<String, Tensor>) -> Result<()> {
+pub(super) fn require_finite(weights: &BTreeMap<String, Tensor>) -> Result<()> {
     let floats = || weights.iter().filter(|(_, weight)| weight.dtype().is_float());
     let count = |weight: &Tensor| weight.isfinite()?.logical_not()?.cast(DType::F32).sum(.., false);
     let counts = floats().map(|(_, weight)| count(weight)).collect::<singlet::Result<Vec<Tensor>>>()?;

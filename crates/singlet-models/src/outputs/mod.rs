@@ -8,10 +8,10 @@ use std::ops::Range;
 use serde_json::{Value, json};
 use singlet::{Reduction, Tensor};
 
-pub(crate) use self::parse::{labels_in, number, numbers_in};
+pub(crate) use self::parse::{are_flags, labels_in, number, numbers_in};
 use crate::data::Example;
 use crate::encoded::{Encoded, Target};
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::generate::read_scores;
 use crate::task::{Prediction, Task};
 
@@ -91,9 +91,18 @@ impl Outputs {
         if task == Task::Regression || self.task == Task::Regression {
             return (task == self.task).then(|| self.clone());
         }
-        let new = sorted_labels(task, examples).into_iter().filter(|label| self.class_of(label).is_none());
+        let labels = sorted_labels(task, examples);
+        // Numbers that run past the classes, such as ratings from 1 to 5, are labels of their own.
+        let is_past = |label: &String| {
+            !self.classes.contains_key(label) && label.parse().is_ok_and(|class: usize| class >= self.len())
+        };
+        let is_unnamed = self.names == Self::default_names(self.len());
+        let takes_indices = self.takes_indices && (is_unnamed || !labels.iter().any(is_past));
+        let old = Self { takes_indices, ..self.clone() };
+
+        let new = labels.into_iter().filter(|label| old.class_of(label).is_none());
         let names = self.names.iter().cloned().chain(new).collect();
-        Self::new(task, names).ok().map(|outputs| Self { takes_indices: self.takes_indices, ..outputs })
+        Self::new(task, names).ok().map(|outputs| Self { takes_indices, ..outputs })
     }
 
     /// The bias that a new head starts with: for a regression, it gives the mean of the `examples`.
@@ -128,11 +137,6 @@ impl Outputs {
         let known: Vec<i32> =
             labels.iter().filter_map(|label| self.class_of(label)).map(|class| class as i32).collect();
         let (is_unreachable, ids) = (known.len() < labels.len(), BTreeSet::from_iter(known));
-        let is_flags = ids.len() < labels.len() && labels.iter().all(|label| label == "0" || label == "1");
-        if self.task == Task::MultiLabel && is_flags && labels.len() > 2 {
-            let help = "help: list the labels that apply, such as `a,b`";
-            return Err(Error::Request(format!("it is a row of zeros and ones, and not a list of labels\n{help}")));
-        }
         let values = (self.task == Task::MultiLabel).then(Vec::new);
         Ok(Target { ids: ids.into_iter().collect(), values, is_unreachable, ..Target::default() })
     }

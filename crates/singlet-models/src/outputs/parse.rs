@@ -24,6 +24,16 @@ pub(crate) fn labels_in(task: Task, target: &str) -> Vec<String> {
     labels.into_iter().filter(|label| !label.is_empty()).map(Into::into).collect()
 }
 
+/// Whether the `targets` of a multi-label task are all rows of zeros and ones, one for each label, and so name none.
+pub(crate) fn are_flags<'a>(targets: impl Iterator<Item = &'a str>) -> bool {
+    let mut width = None;
+    let is_row = |labels: Vec<String>| {
+        let is_flag = |label: &String| matches!(number(label), Some(0.0 | 1.0)) || label == "true" || label == "false";
+        labels.len() > 1 && *width.get_or_insert(labels.len()) == labels.len() && labels.iter().all(is_flag)
+    };
+    targets.map(|target| labels_in(Task::MultiLabel, target)).all(is_row)
+}
+
 /// The value of `text`, if it is a number that is finite in f32.
 pub(crate) fn number(text: &str) -> Option<f64> {
     text.trim().parse().ok().filter(|&value: &f64| (value as f32).is_finite())

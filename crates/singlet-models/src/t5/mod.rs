@@ -121,7 +121,8 @@ impl T5 {
 
     /// The token that the decoder reads first in generation.
     fn first_token(&self) -> i32 {
-        self.generation.decoder_start_token_id.unwrap_or(self.config.start_token())
+        let start = self.generation.bos_token_id.filter(|&id| (0..self.config.vocab_size as i32).contains(&id));
+        self.generation.decoder_start_token_id.or(start).unwrap_or(self.config.start_token())
     }
 
     fn search(&self, sources: &[impl AsRef<[i32]>], search: Search) -> Result<Vec<Generated>> {

@@ -36,6 +36,7 @@ impl TextT5 {
         tokenizer.close_texts_with(end)?;
         if is_to_train {
             network.generation.add_end(end);
+            network.generation.decoder_start_token_id.get_or_insert(network.config.start_token());
         }
         Ok(Self { network, tokenizer, end, config: files.config.clone() })
     }

@@ -10,7 +10,7 @@ use minijinja::{Environment, ErrorKind, State, Value};
 use super::{Tokenizer, signed, window};
 use crate::data::Message;
 use crate::encoded::{Encoded, Target, Tokens};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::files::use_tokenizer;
 
 const NAME: &str = "template";
@@ -65,20 +65,19 @@ impl Tokenizer {
 
         let mut is_context = vec![true; ids.len()];
         let is_end = |id: i32| [chat.end_of_turn, end].contains(&Some(id));
-        for turn in &turns {
+        for (number, turn) in (1..).zip(&turns) {
             let after = offsets.partition_point(|&(start, _)| start < turn.end);
             let first = offsets.partition_point(|&(_, end)| end <= turn.start).min(after);
+            is_context[first..after].fill(false);
             let next = (after..ids.len()).find(|&at| is_end(ids[at]) || !is_blank(kept, offsets[at]));
-            let stop = match next {
-                Some(at) if is_end(ids[at]) => at + 1,
-                None if kept.len() == text.len() && !ids[first..after].last().is_some_and(|&id| is_end(id)) => {
-                    ids.extend(end);
-                    is_context.resize(ids.len(), false);
-                    ids.len()
-                }
-                _ => after,
-            };
-            is_context[first..stop].fill(false);
+            let has_own_end = ids[first..after].last().is_some_and(|&id| is_end(id));
+            if let Some(at) = next.filter(|&at| is_end(ids[at])) {
+                is_context[after..=at].fill(false);
+            } else if number == turns.len() && turn.end <= kept.len() && !has_own_end {
+                ids.splice(after.., end);
+                is_context.truncate(after);
+                is_context.resize(ids.len(), false);
+            }
         }
 
         // What follows the last turn teaches nothing, and the first token has nothing to be predicted from.
@@ -129,19 +128,31 @@ impl Chat {
         };
         let marked = self.render(&messages.iter().map(mark).collect::<Vec<_>>(), false)?;
 
-        let (mut text, mut turns, mut start) = (String::new(), Vec::new(), None);
+        let (mut text, mut marks, mut start) = (String::new(), Vec::new(), None);
         for c in marked.chars() {
             match c {
                 _ if c == MARKS[0] => start = Some(text.len()),
-                _ if c == MARKS[1] => turns.extend(start.take().map(|start| start..text.len())),
+                _ if c == MARKS[1] => marks.push((start.take(), text.len())),
                 _ => text.push(c),
             }
         }
-        if text != self.render(messages, false)? {
-            return Err(Error::Request(
-                "the chat template rewrites the assistant's turns, so they cannot be found".into(),
-            ));
-        }
+        let places: Vec<usize> = (0..messages.len()).filter(|&at| messages[at].role == ASSISTANT).collect();
+        require(
+            marks.len() == places.len() && text == self.render(messages, false)?,
+            "the chat template rewrites the assistant's turns, so they cannot be found",
+        )?;
+
+        // A template that drops or reformats a turn's reasoning loses the opening mark with it.
+        let find_start = |place: usize, end: usize| {
+            let prompt = self.render(&messages[..place], true).ok().filter(|prompt| text[..end].starts_with(prompt));
+            let backwards = text[..end].chars().rev().zip(messages[place].content.trim_end().chars().rev());
+            let kept: usize = backwards.take_while(|(ours, theirs)| ours == theirs).map(|(c, _)| c.len_utf8()).sum();
+            prompt.map_or(end - kept, |prompt| prompt.len())
+        };
+        let turn = |(place, (start, end)): (usize, (Option<usize>, usize))| {
+            start.unwrap_or_else(|| find_start(place, end))..end
+        };
+        let turns = places.into_iter().zip(marks).map(turn).collect();
         Ok((text, turns))
     }
 }

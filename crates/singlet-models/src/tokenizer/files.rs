@@ -41,7 +41,7 @@ impl Tokenizer {
             // The file can carry its own padding and truncation, which would overrule the model's.
             inner.with_padding(None).with_truncation(None)?;
             class.map_or(Ok(()), |class| {
-                settings.add_tokens(&mut inner).and_then(|()| class.rebuild(&mut inner, &settings))
+                settings.add_tokens(&mut inner, vocabulary_size).and_then(|()| class.rebuild(&mut inner, &settings))
             })
         })?;
         let tokens = inner.get_vocab(true).into_values().max().map_or(0, |last| last as usize + 1);

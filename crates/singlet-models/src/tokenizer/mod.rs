@@ -47,7 +47,7 @@ pub(crate) struct Tokenizer {
 impl Tokenizer {
     /// The length that `transformers` truncates to.
     pub fn max_length(&self) -> Option<usize> {
-        let length = self.settings.model_max_length.filter(|&length| length >= 1.0 && self.class.is_some());
+        let length = self.settings.model_max_length.as_f64().filter(|&length| length >= 1.0 && self.class.is_some());
         length.map(|length| length as usize)
     }
 

@@ -2,29 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tokenizers::{AddedToken, Tokenizer};
 
 use super::class::Class;
 use crate::error::Result;
-use crate::files::{ADDED_TOKENS, SPECIAL_TOKENS, Source, TOKENIZER_CONFIG};
+use crate::files::{ADDED_TOKENS, SPECIAL_TOKENS, Source, TOKENIZER_CONFIG, is_set};
 
 /// The keys that change a result, by the names that `transformers` gives them.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Settings {
     pub tokenizer_class: Option<String>,
+    #[serde(deserialize_with = "truth")]
     pub do_lower_case: Option<bool>,
+    #[serde(deserialize_with = "truth")]
     pub strip_accents: Option<bool>,
+    #[serde(deserialize_with = "truth")]
     pub tokenize_chinese_chars: Option<bool>,
+    #[serde(deserialize_with = "truth")]
     pub add_prefix_space: Option<bool>,
+    #[serde(deserialize_with = "truth")]
     pub add_bos_token: Option<bool>,
+    #[serde(deserialize_with = "truth")]
     pub legacy: Option<bool>,
+    #[serde(deserialize_with = "truth")]
     pub split_special_tokens: Option<bool>,
     pub truncation_side: Option<Side>,
-    pub model_max_length: Option<f64>,
+    pub model_max_length: Value,
     pub model_input_names: Option<Vec<String>>,
+    #[serde(deserialize_with = "truth")]
     pub clean_up_tokenization_spaces: Option<bool>,
     #[serde(rename = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output")]
     pub cleans_up_bpe: Option<bool>,
@@ -90,8 +98,8 @@ impl Settings {
         self.named.get(&format!("{role}_token")).map(|token| token.content.as_str())
     }
 
-    /// Gives `tokenizer` the added and the special tokens that its own file lacks.
-    pub fn add_tokens(&self, tokenizer: &mut Tokenizer) -> tokenizers::Result<()> {
+    /// Gives `tokenizer` the added and the special tokens that its own file lacks, if the model has embeddings for them.
+    pub fn add_tokens(&self, tokenizer: &mut Tokenizer, vocabulary_size: usize) -> tokenizers::Result<()> {
         let mut special: Vec<AddedToken> = self.named.values().chain(&self.unnamed).cloned().collect();
         let mut added = BTreeMap::new();
         for (content, id) in self.files.get(ADDED_TOKENS).into_iter().flatten() {
@@ -101,9 +109,9 @@ impl Settings {
         for (&id, token) in self.added_tokens_decoder.iter().flatten() {
             added.extend(parse_token(token, token["special"] == true).map(|token| (Some(id.into()), token)));
         }
+        added.retain(|id, _| id.is_some_and(|id| id < vocabulary_size as u64));
         tokenizer.add_tokens(added.into_values())?;
 
-        // One that is not in the vocabulary would have no embedding.
         let present = tokenizer.get_added_vocabulary().get_vocab();
         special
             .retain(|token| !present.contains_key(&token.content) && tokenizer.token_to_id(&token.content).is_some());
@@ -127,4 +135,9 @@ fn parse_token(value: &Value, is_special: bool) -> Option<AddedToken> {
     let option = |key: &str| value[key] == true;
     let token = token.lstrip(option("lstrip")).rstrip(option("rstrip")).single_word(option("single_word"));
     Some(token.normalized(value["normalized"].as_bool().unwrap_or(!is_special)))
+}
+
+/// A switch as Python takes it, which may be written as 1 or 0.
+fn truth<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
+    Ok(Option::<Value>::deserialize(deserializer)?.as_ref().map(is_set))
 }

@@ -18,7 +18,6 @@ use super::identity::{DROPOUT, Identity, LEARNING_RATE};
 use crate::error::{Error, Result, require};
 use crate::files::{Destination, blame_file};
 use crate::metrics::{Evaluation, Outcome};
-use crate::model::require_finite;
 use crate::recipe::Recipe;
 
 const IDENTITY: &str = "identity";
@@ -93,7 +92,7 @@ impl Trainer<'_> {
     /// Every rank takes part, and the first writes the file.
     pub(super) fn save_checkpoint(&mut self, path: &Path, identity: &Identity) -> Result<()> {
         self.recorded = None;
-        require_finite(&self.model.state())?;
+        self.model.require_finite()?;
         let (summary, best) = (&self.summary, self.best.as_ref());
         let leader = best.and_then(|best| best.leader.as_ref());
         let progress = Progress {

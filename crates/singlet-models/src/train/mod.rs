@@ -25,7 +25,7 @@ use crate::data::{Example, Labels};
 use crate::encoded::{Encoded, count_terms};
 use crate::error::{Error, Result, require};
 use crate::metrics::{ClassScores, Evaluation, Outcome};
-use crate::model::{Model, require_finite};
+use crate::model::Model;
 use crate::recipe::{Metric, OptimizerKind, Recipe, Span};
 use crate::seeds;
 
@@ -221,7 +221,7 @@ impl<'a> Trainer<'a> {
         {
             (summary.best_step, outcome) = (Some(step), Some(best));
         }
-        require_finite(&self.model.state())?;
+        self.model.require_finite()?;
         if let Some(scores) = outcome.map(|outcome| outcome.scores(self.model.labels())) {
             (summary.evaluation, summary.classes) = (Some(scores.evaluation), scores.classes);
         }

@@ -16,6 +16,7 @@ fn train(destination: &Destination, stop_after: usize) -> Result<Summary> {
     let run =
         Run { held_out: Some(&examples), destination: Some(destination), stop: Some(&stop), ..Run::new(&examples) };
     let prepare = || {
+        singlet::manual_seed(0);
         let size = ClassifierSize { embedding_size: 4, hidden_size: 1, layers: 1 };
         let model = Model::classifier(&examples, size, &Device::cpu())?;
         let mut recipe = model.recipe();

@@ -28,7 +28,7 @@ impl Needs {
 }
 
 /// Gives an error that is for want of memory the advice that suits the run. `needs` is known once the model has loaded.
-pub fn advise(error: anyhow::Error, needs: Option<Needs>, flags: &Flags) -> anyhow::Error {
+pub fn advise(error: anyhow::Error, needs: Option<Needs>, is_trained: bool, flags: &Flags) -> anyhow::Error {
     let cause = match error.downcast_ref() {
         Some(singlet_models::Error::Compute(cause)) => Some(cause),
         _ => error.downcast_ref(),
@@ -37,6 +37,10 @@ pub fn advise(error: anyhow::Error, needs: Option<Needs>, flags: &Flags) -> anyh
     let available = limit.unwrap_or(held.saturating_add(requested));
     let mib = |bytes: usize| format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20));
     let advice = match needs {
+        _ if is_trained => {
+            "training is over, and one evaluation row does not fit; give `singlet eval` more memory, or shorter rows"
+                .into()
+        }
         Some(Needs { weights, training, .. }) if weights + training > available => {
             let can_adapt = flags.lora.rank.is_none() && flags.pretrained().is_some() && weights < available;
             let remedy = if can_adapt {

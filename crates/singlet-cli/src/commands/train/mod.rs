@@ -76,8 +76,10 @@ fn train(flags: &Flags, request: &DeviceRequest, world: &World, signals: &Signal
         prepared = Some((Needs::of(&model, &recipe), recipe.clone()));
         Ok((recipe, model))
     };
+    let mut steps_left = None;
     let observe = |event: Event| match event {
         Event::Started { total_steps, steps_done, .. } => {
+            steps_left = Some(total_steps - steps_done);
             if destination.is_some() {
                 signals.listen()?;
             }
@@ -86,13 +88,16 @@ fn train(flags: &Flags, request: &DeviceRequest, world: &World, signals: &Signal
             }
             Ok(())
         }
-        Event::Stepped(step) => progress.as_mut().map_or(Ok(()), |progress| progress.record(step)),
+        Event::Stepped(step) => {
+            steps_left = steps_left.map(|left| left - 1);
+            progress.as_mut().map_or(Ok(()), |progress| progress.record(step))
+        }
         _ => Ok(()),
     };
     let outcome = run.train(prepare, observe);
     drop(progress);
     let (needs, recipe) = prepared.unzip();
-    let (model, summary) = outcome.map_err(|error| memory::advise(error, needs, flags))?;
+    let (model, summary) = outcome.map_err(|error| memory::advise(error, needs, steps_left == Some(0), flags))?;
     match &destination {
         Some(destination) => terminal::note(format_args!("saved the model in {}", destination.path().display())),
         None => terminal::note("the model was not saved; to keep one, pass --out DIR"),

@@ -191,6 +191,15 @@ fn empty_targets_are_kept_on_request() {
 }
 
 #[test]
+fn signs_of_windows_1252_are_not_taken_for_another_alphabet() {
+    for signs in [["£", "££"], ["€", "€€€"], ["±5°", "µ²"]] {
+        let text = "text,target\n".to_owned() + &format!("cheap,{}\ndear,{}\n", signs[0], signs[1]).repeat(200);
+        let examples = scan_csv(&encoding_rs::WINDOWS_1252.encode(&text).0[..]).unwrap().examples;
+        assert_eq!([0, 1].map(|row| examples[row].target.as_deref().unwrap()), signs);
+    }
+}
+
+#[test]
 fn a_code_page_is_guessed_wherever_it_starts_and_is_named() {
     let stems = ["zgłosi", "straci", "zapłaci", "wypłaci", "zwróci", "sprawdzi", "zamówi", "potwierdzi"];
     let polish =
