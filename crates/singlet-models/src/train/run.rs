@@ -94,7 +94,7 @@ impl<E> From<Error> for Failure<E> {
 }
 
 /// The saving that one run does.
-struct Keeper<'a> {
+struct Checkpointer<'a> {
     destination: &'a Destination,
     /// Worked out on the first device, before the run could replace any file.
     identity: Option<Identity>,
@@ -121,7 +121,7 @@ impl<'a> Run<'a> {
         mut observe: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(Model, Summary), E> {
         let _claim = self.own_destination().map(Destination::claim).transpose()?;
-        let mut keeper = self.destination.map(Keeper::new);
+        let mut checkpointer = self.destination.map(Checkpointer::new);
         let first_release = self.destination.and_then(Beginning::of).filter(|beginning| beginning.is_first_release);
         // For each device that was lost, the step of the checkpoint at the time.
         let mut setbacks = Vec::new();
@@ -134,18 +134,19 @@ impl<'a> Run<'a> {
                 }
                 model = model.into_first_release(self.training)?;
             }
-            match self.train_on_one_device(&model, recipe, first_release.is_some(), keeper.as_mut(), &mut observe) {
+            match self.train_on_one_device(&model, recipe, first_release.is_some(), checkpointer.as_mut(), &mut observe)
+            {
                 Ok(summary) => return Ok((model, Summary { lost_devices: setbacks.len(), ..summary })),
                 Err(Failure::Ours(Error::Compute(singlet::Error::DeviceLost { device, reason })))
                     if self.is_alone() =>
                 {
-                    let step = keeper.as_ref().and_then(|keeper| keeper.saved_step);
+                    let step = checkpointer.as_ref().and_then(|checkpointer| checkpointer.saved_step);
                     setbacks.push(step);
                     if setbacks.iter().filter(|&&earlier| earlier == step).count() == MAX_LOSSES_IN_A_ROW {
                         let reason = format!("{reason}; that makes {MAX_LOSSES_IN_A_ROW} times with no progress saved");
                         return Err(Error::from(singlet::Error::DeviceLost { device, reason }).into());
                     }
-                    let has_checkpoint = keeper.as_ref().is_some_and(|keeper| keeper.has_checkpoint);
+                    let has_checkpoint = checkpointer.as_ref().is_some_and(|checkpointer| checkpointer.has_checkpoint);
                     let point =
                         if has_checkpoint { "the last checkpoint" } else { "the start, for want of a checkpoint" };
                     tracing::warn!("\"{device}\" was lost: {reason}; opening it again, to go on from {point}");
@@ -161,19 +162,19 @@ impl<'a> Run<'a> {
         model: &Model,
         recipe: Recipe,
         began_in_first_release: bool,
-        mut keeper: Option<&mut Keeper>,
+        mut checkpointer: Option<&mut Checkpointer>,
         observe: &mut impl FnMut(Event) -> Result<(), E>,
     ) -> Result<Summary, Failure<E>> {
         let world = self.world.cloned().unwrap_or_default();
         let mut trainer = Trainer::in_world(world.clone(), model, self.training, self.held_out, recipe)?;
         (trainer.looks_ahead, trainer.began_in_first_release) = (self.is_alone(), began_in_first_release);
-        if let Some(keeper) = &mut keeper {
-            keeper.start(&mut trainer, self.training)?;
+        if let Some(checkpointer) = &mut checkpointer {
+            checkpointer.start(&mut trainer, self.training)?;
         }
         if !self.is_alone() {
             ranks::require_agreement(&trainer, Identity::of(&trainer, self.training))?;
             // One that does not save would not take part in the others' checkpoints.
-            let saves = world.all_gather(keeper.is_some()).map_err(Error::from)?;
+            let saves = world.all_gather(checkpointer.is_some()).map_err(Error::from)?;
             require(saves.iter().all(|&one| one == saves[0]), "--out must be given to every rank, or to none")?;
         }
         let (total_steps, rows) = (trainer.total_steps(), self.training.len());
@@ -185,7 +186,7 @@ impl<'a> Run<'a> {
 
         // The checkpoint may be from a step whose evaluation failed.
         if let Err(error) = trainer.evaluate_if_due() {
-            return Err(self.save_before_failing(trainer, keeper, error).into());
+            return Err(self.save_before_failing(trainer, checkpointer, error).into());
         }
         while !ranks::anywhere(self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed)), &world)?
             && let Some(mut step) = trainer.advance()?
@@ -194,18 +195,21 @@ impl<'a> Run<'a> {
                 Ok(is_best) => (step.is_best, step.evaluation) = (is_best, trainer.evaluation()),
                 Err(error) => {
                     _ = observe(Event::Stepped(&step));
-                    return Err(self.save_before_failing(trainer, keeper, error).into());
+                    return Err(self.save_before_failing(trainer, checkpointer, error).into());
                 }
             }
             let observed = observe(Event::Stepped(&step));
-            if let Some(keeper) = &mut keeper {
+            if let Some(checkpointer) = &mut checkpointer {
                 let is_due = match self.save_every {
                     Some(interval) => step.number.is_multiple_of(interval.get()),
-                    None => keeper.last_attempt.elapsed() >= SAVE_INTERVAL,
+                    None => checkpointer.last_attempt.elapsed() >= SAVE_INTERVAL,
                 };
                 // A model with no checkpoint beside it would look like another run's, and stand in the way of resuming.
-                if ranks::anywhere(is_due || observed.is_err() || (step.is_best && !keeper.has_checkpoint), &world)? {
-                    tolerate_failed_save(keeper.save(&mut trainer))?;
+                if ranks::anywhere(
+                    is_due || observed.is_err() || (step.is_best && !checkpointer.has_checkpoint),
+                    &world,
+                )? {
+                    tolerate_failed_save(checkpointer.save(&mut trainer))?;
                 }
                 if let Some(destination) = self.own_destination().filter(|_| step.is_best) {
                     tolerate_failed_save(model.save(destination))?;
@@ -215,8 +219,8 @@ impl<'a> Run<'a> {
         }
 
         let interrupted = !trainer.is_over();
-        if let Some(keeper) = &mut keeper {
-            let saved = keeper.save(&mut trainer);
+        if let Some(checkpointer) = &mut checkpointer {
+            let saved = checkpointer.save(&mut trainer);
             // A run that is over needs only its model, which is smaller and may still fit.
             if interrupted { saved } else { tolerate_failed_save(saved) }?;
         }
@@ -229,10 +233,15 @@ impl<'a> Run<'a> {
     }
 
     /// Saves the work that an evaluation's `error` would otherwise lose, and gives the error back.
-    fn save_before_failing(&self, mut trainer: Trainer, keeper: Option<&mut Keeper>, error: Error) -> Error {
-        let Some(keeper) = keeper.filter(|_| !evaluation::spoils_model(&error)) else { return error };
-        let (model, destination) = (trainer.model, keeper.destination);
-        let saved = tolerate_failed_save(keeper.save(&mut trainer)).and_then(|()| trainer.finish());
+    fn save_before_failing(
+        &self,
+        mut trainer: Trainer,
+        checkpointer: Option<&mut Checkpointer>,
+        error: Error,
+    ) -> Error {
+        let Some(checkpointer) = checkpointer.filter(|_| !evaluation::spoils_model(&error)) else { return error };
+        let (model, destination) = (trainer.model, checkpointer.destination);
+        let saved = tolerate_failed_save(checkpointer.save(&mut trainer)).and_then(|()| trainer.finish());
         match saved.and_then(|_| self.own_destination().map(|destination| model.save(destination)).transpose()) {
             Ok(_) => {
                 tracing::warn!("evaluation failed, and the model has been saved in {}", destination.path().display())
@@ -273,7 +282,7 @@ impl<'a> Run<'a> {
     }
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> Checkpointer<'a> {
     fn new(destination: &'a Destination) -> Self {
         let has_checkpoint = destination.resumes() && destination.checkpoint().exists();
         if destination.resumes() && !has_checkpoint {
@@ -299,7 +308,7 @@ impl<'a> Keeper<'a> {
         let step = Some(trainer.summary.steps);
         // Only the rank that writes knows whether the last attempt succeeded.
         if ranks::anywhere(self.saved_step != step, &trainer.world)? {
-            let identity = self.identity.as_ref().expect("the keeper has been started");
+            let identity = self.identity.as_ref().expect("the checkpointer has been started");
             let saved = trainer.save_checkpoint(&self.destination.checkpoint(), identity);
             self.last_attempt = Instant::now();
             saved?;
