@@ -89,6 +89,9 @@ pub struct TestOptions {
     /// Run only the suite, on this driver; may be repeated
     #[arg(long = "driver", value_name = "NAME")]
     pub drivers: Vec<Driver>,
+    /// Run only the suite, with the schedule and kernels of this card
+    #[arg(long, value_name = "CARD")]
+    pub plan_for: Option<String>,
     /// Run only the suite's tests whose names contain this
     pub filter: Option<String>,
 }
@@ -96,7 +99,7 @@ pub struct TestOptions {
 impl TestOptions {
     /// Whether nothing narrows the run to a part of the suite.
     pub fn is_everything(&self) -> bool {
-        self.drivers.is_empty() && self.filter.is_none() && !self.ignored
+        self.drivers.is_empty() && self.plan_for.is_none() && self.filter.is_none() && !self.ignored
     }
 }
 

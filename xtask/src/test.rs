@@ -45,6 +45,7 @@ pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
     });
     common.set("CARGO_BIN_EXE_singlet", &setup.cli);
     common.set("SINGLET_CACHE", workspace.target.join("singlet-cache"));
+    options.plan_for.iter().for_each(|card| _ = common.set("SINGLET_PLAN_FOR", card));
     let runner = Runner { common, skips: workspace.target.join(format!("skips-{}", process::id())) };
 
     if options.is_everything() {
@@ -56,7 +57,8 @@ pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
     }
     for device in &devices {
         let mut step = |filter: &str, ignored| {
-            let name = format!("{} {filter}", device.driver);
+            let card = options.plan_for.as_ref().map(|card| format!(" as {card}")).unwrap_or_default();
+            let name = format!("{}{card} {filter}", device.driver);
             summary.step_that_may_skip(name.trim_end(), || runner.run_suite(suite, device, filter, ignored));
         };
         step(options.filter.as_deref().unwrap_or_default(), options.ignored);

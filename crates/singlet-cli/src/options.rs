@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use singlet::{ByteSize, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
+use singlet::{ByteSize, Card, Device, DeviceOptions, Fallback, Feature, LimitSet, Selection, Support};
 use singlet_models::data::{self, Column, Columns, Example};
 use singlet_models::{Companion, Model, Task};
 
@@ -43,6 +43,12 @@ pub struct DeviceFlags {
     /// Run op by op, and name the one that a NaN or an infinity comes from [env: SINGLET_DEBUG_NAN]
     #[arg(long, global = true)]
     debug_nan: bool,
+    /// Use the schedule and kernels of a770, b580, rdna2, rdna3, m1 or h100, as far as this device can [env: SINGLET_PLAN_FOR]
+    #[arg(long, global = true, value_name = "CARD")]
+    plan_for: Option<Card>,
+    /// Plan, compile and count, but run no kernel and save no model [env: SINGLET_DRY_RUN]
+    #[arg(long, global = true)]
+    dry_run: bool,
 }
 
 /// The device that the flags and the environment ask for.
@@ -84,6 +90,8 @@ impl DeviceFlags {
         let options = self.profile.into_iter().fold(options, DeviceOptions::profile);
         let options = self.autotune.into_iter().fold(options, DeviceOptions::autotune);
         let options = if self.debug_nan { options.debug_nan(true) } else { options };
+        let options = self.plan_for.into_iter().fold(options, DeviceOptions::plan_for);
+        let options = if self.dry_run { options.dry_run(true) } else { options };
         Ok(self.emit_shaders.into_iter().fold(options, DeviceOptions::emit_shaders))
     }
 }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use pulp::Arch;
-use singlet_ir::{DType, Error, Result, host_vec};
-use singlet_plan::{Arguments, Backend, Binding, Buffer, Family, Instruction, Kernel, Limits, Prepared, Unsupported};
+use singlet_ir::composite::Operands;
+use singlet_ir::{Composite, DType, Error, Result, Target, host_vec};
+use singlet_plan::{Arguments, Backend, Binding, Buffer, Family, Instruction, Kernel, Prepared, Unsupported};
 use smallvec::SmallVec;
 
+use crate::claims::Claim;
 use crate::compile::compile;
 use crate::indexed::Lookup;
 use crate::launch::Launch;
@@ -25,8 +27,8 @@ const KEPT_TEMPORARY_BYTES: usize = 128 << 20;
 /// The host's processor, which runs every kernel in every dtype.
 ///
 /// Large kernels are shared among as many threads as the current rayon pool has. Results do not depend on their number.
-#[derive(Default)]
 pub struct Cpu {
+    target: Target,
     arch: Arch,
     temporaries: Mutex<Vec<Memory>>,
 }
@@ -48,7 +50,18 @@ enum Work {
     Lookup(Lookup),
 }
 
+impl Default for Cpu {
+    fn default() -> Self {
+        Self::with_target(Target::cpu())
+    }
+}
+
 impl Cpu {
+    /// One that follows the schedule of another device.
+    pub fn with_target(target: Target) -> Self {
+        Self { target, arch: Arch::default(), temporaries: Mutex::default() }
+    }
+
     /// Uses the widest vector instructions that the processor has.
     pub fn new() -> Self {
         Self::default()
@@ -88,12 +101,16 @@ impl Backend for Cpu {
         NAME
     }
 
-    fn limits(&self) -> Limits {
-        Limits::NONE
+    fn target(&self) -> &Target {
+        &self.target
     }
 
     fn holds(&self, _: DType) -> bool {
         true
+    }
+
+    fn claim(&self, composite: &Composite, inputs: Operands<'_>) -> Option<Prepared> {
+        Some(Box::new(Claim::of(composite, inputs).filter(|_| !self.target.is_hardware())?))
     }
 
     fn prepare(&self, kernel: &Kernel) -> Result<Result<Prepared, Unsupported>> {
@@ -114,9 +131,11 @@ impl Backend for Cpu {
     }
 
     fn reserve_workspace(&self, kernel: &Prepared) -> Result<()> {
-        match &compiled(kernel)?.work {
-            Work::Matmul(matmul) => grow(&mut self.temporaries.lock(), &matmul.temporaries),
-            Work::Program(_) | Work::Lookup(_) => Ok(()),
+        match kernel.downcast_ref() {
+            Some(Compiled { work: Work::Matmul(matmul), .. }) => {
+                grow(&mut self.temporaries.lock(), &matmul.temporaries)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -145,11 +164,20 @@ impl Backend for Cpu {
     }
 
     fn launch(&self, kernel: &Prepared, arguments: &Arguments<'_>) -> Result<()> {
-        let (kernel, &Arguments { buffers, offsets, scalars }) = (compiled(kernel)?, arguments);
+        let &Arguments { buffers, offsets, scalars } = arguments;
         let (mut locked, places) = lock_all(buffers)?;
         let views: PerBuffer<View<'_>> = locked.iter_mut().map(|memory| memory.view()).collect();
         let buffers: PerBuffer<View<'_>> = places.iter().map(|&place| views[place]).collect();
         let mut launch = Launch { buffers: &buffers, offsets, scalars, points_are_independent: false };
+        if let Some(claim) = kernel.downcast_ref::<Claim>() {
+            return match (&buffers[..], offsets) {
+                (&[input, output], [_]) if !input.is_same(output) => {
+                    claim.run(&Launch { points_are_independent: true, ..launch })
+                }
+                _ => Err(fault("a launch's arguments do not match its kernel")),
+            };
+        }
+        let kernel: &Compiled = kernel.downcast_ref().ok_or_else(|| fault("a kernel belongs to another device"))?;
         kernel.check(&launch)?;
         launch.points_are_independent =
             kernel.writes.as_ref().is_some_and(|writes| writes.iter().all(|footprint| footprint.keeps_apart(offsets)));
@@ -206,10 +234,6 @@ impl Compiled {
         }
         Ok(())
     }
-}
-
-fn compiled(kernel: &Prepared) -> Result<&Compiled> {
-    kernel.downcast_ref().ok_or_else(|| fault("a kernel belongs to another device"))
 }
 
 fn memory_of(buffer: &Buffer) -> Result<&Mutex<Memory>> {

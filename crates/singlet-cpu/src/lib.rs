@@ -2,10 +2,12 @@
 //!
 //! It is the fallback for what a GPU cannot run, and the reference for what it can. A map or a row kernel is cut into
 //! tiles (`tiling`) and compiled (`compile`) to a list of vectorised loops (`pointwise`, `rows`, `access`), which an
-//! interpreter runs on each tile (`program`). A matrix product (`matmul`) ends in such a map.
+//! interpreter runs on each tile (`program`). A matrix product (`matmul`) ends in such a map. Sorts
+//! and running sums have loops of their own (`claims`).
 
 mod access;
 mod backend;
+mod claims;
 mod compile;
 mod halves;
 mod indexed;

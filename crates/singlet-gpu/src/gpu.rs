@@ -5,30 +5,26 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use singlet_ir::{DType, Result};
+use singlet_ir::{Card, DType, Result, Target};
 use singlet_plan::{
-    Arguments, Backend, Buffer, Counters, Kernel, Limits, Prepared, Profiler, Stopwatch, Transfer, Unsupported,
+    Arguments, Backend, Buffer, Counters, Kernel, Prepared, Profiler, Stopwatch, Transfer, Unsupported,
 };
 use smallvec::SmallVec;
 
 use crate::device::context::{Context, DRIVER};
 use crate::device::disk_cache::DiskCache;
+use crate::device::target::shortfalls;
 use crate::launch::compiled::{Compiled, Launch};
 use crate::launch::custom::{self, CustomShader};
 use crate::pipeline::driver_cache::PipelineCache;
 use crate::pipeline::gate::Gate;
 use crate::queue::exchange::submit_copies;
 use crate::queue::memory::{Memory, Piece};
-use crate::queue::recorder::{ALIGNMENT, PendingRead, Recorder};
+use crate::queue::recorder::{PendingRead, Recorder};
 use crate::select::compiler::Compiler;
 use crate::select::registry::{Choice, Registry};
 use crate::select::selector::Selector;
 use crate::{Adapter, Patch, Request};
-
-/// More bindings than this make shaders larger, and fusion no better.
-const MAX_BINDINGS: usize = 16;
-/// Keeps a scatter's loop well under llvmpipe's cap on iterations.
-const MAX_SCATTER_ENTRIES: usize = 1 << 14;
 
 /// The wgpu backend. Clones share one device.
 #[derive(Clone)]
@@ -67,11 +63,12 @@ impl Gpu {
         let context = Context::open(request)?;
         let disk = DiskCache::new(request.cache.as_deref(), &context.adapter);
         // A software adapter takes seconds to compile each rival, and the table's order was measured on such adapters.
-        let tunes = request.autotune.unwrap_or(!context.capabilities().is_software);
+        let tunes = request.autotune.unwrap_or(!context.is_software()) && !request.dry_run;
+        let registry = Registry::new(context.target.clone(), &request.without, &request.only)?;
         let open = Open {
             recorder: Mutex::new(context.guarded(|| Ok(Recorder::new(&context)))?),
             gate: Gate::new(request.emit_shaders.clone(), PipelineCache::open(&context, &disk))?,
-            selector: Selector::new(Registry::new(context.capabilities(), &request.without, &request.only)?, tunes),
+            selector: Selector::new(registry, !request.dry_run, tunes),
             patches: request.patches.clone(),
             disk,
             profiler,
@@ -84,6 +81,11 @@ impl Gpu {
     /// The adapter, with the features and limits that the device was opened with.
     pub fn adapter(&self) -> &Adapter {
         &self.open_parts().context.adapter
+    }
+
+    /// What `card`, which the device was opened to plan for, has and this adapter lacks.
+    pub fn shortfalls(&self, card: Card) -> Vec<String> {
+        shortfalls(card, self.target())
     }
 
     /// Which variant would run `kernel`, and why no other.
@@ -208,15 +210,8 @@ impl Backend for Gpu {
         &self.adapter().name
     }
 
-    fn limits(&self) -> Limits {
-        let limits = self.adapter().limits;
-        Limits {
-            bindings: MAX_BINDINGS.min(limits.bindings as usize),
-            // A sub-kernel's range can start and end anywhere, and is widened to aligned ends.
-            binding_bytes: (1 << limits.binding_bytes.min(1 << 30).ilog2()) - 2 * ALIGNMENT,
-            work: self.open_parts().context.max_effort,
-            scatter_entries: MAX_SCATTER_ENTRIES,
-        }
+    fn target(&self) -> &Target {
+        &self.open_parts().context.target
     }
 
     fn holds(&self, dtype: DType) -> bool {
@@ -275,6 +270,13 @@ impl Backend for Gpu {
         self.synchronize()?;
         stopwatch(start, start.elapsed());
         Ok(())
+    }
+
+    fn transition(&self, buffers: &[&Buffer]) -> Result<()> {
+        self.record(|recorder, _| {
+            recorder.transition(buffers.iter().map(|buffer| memory(buffer)));
+            Ok(())
+        })
     }
 
     fn submit(&self) -> Result<()> {

@@ -20,7 +20,7 @@ mod select;
 mod shader;
 
 pub use device::adapter::{Adapter, AdapterKind, Support, adapters};
-pub use device::capabilities::{AdapterLimits, Feature, Features, LimitSet};
+pub use device::limits::{AdapterLimits, LimitSet};
 pub use device::request::{Patch, Request};
 pub use gpu::Gpu;
 pub use launch::custom::CustomShader;

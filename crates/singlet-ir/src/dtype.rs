@@ -1,6 +1,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use half::{bf16, f16};
+
 use crate::Error;
 
 /// The type of a tensor's elements.
@@ -64,6 +66,24 @@ impl DType {
             (Self::I32, wider) | (wider, Self::I32) => wider,
             (Self::F64, _) | (_, Self::F64) => Self::F64,
             _ => Self::F32,
+        }
+    }
+
+    /// f32 for a half type, and otherwise this one.
+    #[doc(hidden)]
+    pub fn widened(self) -> Self {
+        if self.is_half() { Self::F32 } else { self }
+    }
+
+    /// The value of this type that a cast of `number` gives.
+    pub(crate) fn round(self, number: f64) -> f64 {
+        match self {
+            Self::F32 => (number as f32).into(),
+            Self::F16 => f16::from_f64(number).into(),
+            Self::BF16 => bf16::from_f64(number).into(),
+            Self::I32 => (number as i32).into(),
+            Self::Bool => (number != 0.0).into(),
+            Self::F64 => number,
         }
     }
 

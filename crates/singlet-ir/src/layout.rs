@@ -9,6 +9,20 @@ pub type Dims = SmallVec<[usize; 5]>;
 /// The step, in elements, along each axis.
 pub type Strides = SmallVec<[isize; 5]>;
 
+/// The shape that two shapes broadcast to, if they do.
+pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Dims> {
+    if b.ends_with(a) {
+        return Some(Dims::from_slice(b));
+    }
+    let rank = a.len().max(b.len());
+    let size = |shape: &[usize], axis: usize| (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis]);
+    let sizes = (0..rank).map(|axis| match (size(a, axis), size(b, axis)) {
+        (1, size) | (size, 1) => Some(size),
+        (a, b) => (a == b).then_some(a),
+    });
+    sizes.collect()
+}
+
 /// An affine map from coordinates to addresses: `offset + sum(coordinate * stride)`.
 ///
 /// Methods take arguments that the caller has checked.
@@ -39,6 +53,17 @@ impl Layout {
             // Axes of one element get stride 0, so that layouts which address alike compare equal.
             *stride = if size == 1 { 0 } else { step };
             step = step.saturating_mul(size as isize);
+        }
+        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
+    }
+
+    /// With no gaps, and the axes lying in memory in `order`, the slowest first.
+    pub fn dense(shape: &[usize], order: &[usize]) -> Self {
+        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut step = 1_isize;
+        for &axis in order.iter().rev() {
+            strides[axis] = if shape[axis] == 1 { 0 } else { step };
+            step = step.saturating_mul(shape[axis] as isize);
         }
         Self { shape: Dims::from_slice(shape), strides, offset: 0 }
     }
@@ -101,6 +126,20 @@ impl Layout {
         }
     }
 
+    /// Undoes a permutation by `order`.
+    pub fn unpermute(&self, order: &[usize]) -> Self {
+        let mut inverse = Dims::from_slice(order);
+        order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+        self.permute(&inverse)
+    }
+
+    /// Whether neighbours along axis 1, the channels, are closer in memory than neighbours along any later axis.
+    pub fn is_channels_last(&self) -> bool {
+        let [_, channels, later @ ..] = &self.strides[..] else { return false };
+        let nearest = later.iter().map(|stride| stride.abs()).filter(|&stride| stride != 0).min();
+        *channels != 0 && nearest.is_some_and(|nearest| channels.abs() < nearest)
+    }
+
     /// These axes alone.
     pub fn along(&self, axes: Range<usize>) -> Self {
         self.permute(&axes.collect::<Dims>())
@@ -128,6 +167,15 @@ impl Layout {
         layout.shape[axis] = count;
         layout.strides[axis] = if count <= 1 { 0 } else { self.strides[axis] * step };
         layout
+    }
+
+    /// Reverses the elements along `axes`.
+    pub fn flip(&self, axes: &[usize]) -> Self {
+        let reverse = |layout: Self, &axis: &usize| {
+            let size = layout.shape[axis];
+            layout.slice(axis, size.saturating_sub(1), size, -1)
+        };
+        axes.iter().fold(self.clone(), reverse)
     }
 
     /// The same elements in the same order under another shape, if strides can express that.

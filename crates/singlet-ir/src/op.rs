@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-/// A primitive. Every tensor operation is written in terms of these.
+/// A primitive. Every tensor operation, and every composite, is written in terms of these.
 ///
 /// All inputs of an op are views with one shape, the op's *domain*. An input that does not vary along an axis of the
 /// domain has a stride of 0 there.
@@ -69,6 +69,18 @@ impl Op {
     /// Whether kernels compute this op's values wherever they are needed, with no inputs.
     pub fn is_generated(self) -> bool {
         matches!(self, Self::Constant | Self::Blank | Self::Iota)
+    }
+
+    /// The name in errors, or `None` if the op only moves or makes up values.
+    pub fn arithmetic_name(self) -> Option<&'static str> {
+        match self {
+            Self::Constant | Self::Blank | Self::Iota | Self::Gather | Self::SliceUpdate => None,
+            Self::Map(Pointwise::Select) => None,
+            Self::Map(function) => Some(function.name()),
+            Self::Reduce { reduction, .. } => Some(reduction.name()),
+            Self::Matmul(_) => Some("matmul"),
+            Self::ScatterAdd => Some("scatter_add"),
+        }
     }
 
     /// Whether the result starts as a copy of the first input's node.

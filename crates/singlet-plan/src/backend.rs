@@ -3,7 +3,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use singlet_ir::{DType, Result};
+use singlet_ir::composite::Operands;
+use singlet_ir::{Composite, DType, Result, Target};
 
 use crate::Kernel;
 
@@ -27,11 +28,19 @@ pub trait Backend: Send + Sync {
     /// The name in reports and errors.
     fn name(&self) -> &str;
 
-    /// What one kernel may ask for.
-    fn limits(&self) -> Limits;
+    /// What the planner is to know of it.
+    fn target(&self) -> &Target;
 
     /// Whether buffers of `dtype` are of any use here. Those that are not stay on the host.
     fn holds(&self, dtype: DType) -> bool;
+
+    /// A kernel of its own for a composite, which is then not expanded. Only the inputs' dtypes and strides mean anything.
+    ///
+    /// Its launches get the buffers of the inputs that were given and then of all the outputs, those inputs' offsets, and
+    /// the scalars that were given. It must compute what the composite's definition does.
+    fn claim(&self, _composite: &Composite, _inputs: Operands<'_>) -> Option<Prepared> {
+        None
+    }
 
     /// Picks and compiles what runs `kernel`. The inner error says why nothing can.
     fn prepare(&self, kernel: &Kernel) -> Result<Result<Prepared, Unsupported>>;
@@ -82,6 +91,11 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Makes these buffers ready to be read, so that the launches which read them need no barrier of their own.
+    fn transition(&self, _buffers: &[&Buffer]) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts all that has been launched.
     fn submit(&self) -> Result<()> {
         Ok(())
@@ -106,25 +120,6 @@ pub struct Arguments<'a> {
     pub offsets: &'a [isize],
     /// What [`Instruction::Scalar`](crate::Instruction::Scalar) reads, exact in the instruction's arithmetic type.
     pub scalars: &'a [f64],
-}
-
-/// What one kernel may ask for. The planner fuses and splits to stay within these.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Buffers bound at once.
-    pub bindings: usize,
-    /// The bytes from the first that a kernel touches in a binding to the last.
-    pub binding_bytes: usize,
-    /// One kernel's [`effort`](Kernel::effort).
-    pub work: usize,
-    /// Entries that one scatter kernel walks.
-    pub scatter_entries: usize,
-}
-
-impl Limits {
-    /// The limits of a backend that has none.
-    pub const NONE: Self =
-        Self { bindings: usize::MAX, binding_bytes: usize::MAX, work: usize::MAX, scatter_entries: usize::MAX };
 }
 
 /// Why a backend has no kernel for some work.

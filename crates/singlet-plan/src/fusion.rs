@@ -6,15 +6,13 @@
 //! epilogue. A value that is cheaper to compute than to store joins every group that uses it. Last, groups
 //! that do not depend on each other may share a kernel as `siblings`.
 
-use singlet_ir::{Dims, Layout, Op};
+use singlet_ir::{Dims, Layout, Op, Target};
 use smallvec::SmallVec;
 
 use crate::graph::{Edge, Graph, ValueId};
 use crate::group::{Group, Kind, MAX_MEMBERS, Member, inlines, outer_index};
-use crate::{Limits, siblings};
+use crate::{epilogue, siblings};
 
-/// A matmul's epilogue is compiled into a large kernel, so only short ones pay. A step of an LSTM just fits.
-const MAX_EPILOGUE: usize = 40;
 /// Products of one matrix with parts of another that share a kernel: the gates of an LSTM.
 const MAX_PRODUCTS: usize = 4;
 /// Joining a group delays an op, and keeps its inputs in memory meanwhile. This bounds the delay, in ops.
@@ -23,10 +21,16 @@ const MAX_DELAY: usize = 512;
 const MAX_RECOMPUTED: usize = 24;
 
 /// The groups, in an order in which they can run. With `fuse` off, each op has its own.
-pub fn groups(graph: &Graph, limits: Limits, fuse: bool) -> Vec<Group> {
-    let mut fusion = Fusion { graph, limits, facts: Facts::of(graph), groups: Vec::new() };
+pub fn groups(graph: &Graph, target: &Target, fuse: bool) -> Vec<Group> {
+    let mut fusion = Fusion { graph, target, facts: Facts::of(graph), groups: Vec::new() };
     let mut users: Vec<SmallVec<[usize; 2]>> = vec![SmallVec::new(); graph.entries.len()];
     for (value, entry) in graph.entries.iter().enumerate().rev() {
+        if let Some(claim) = entry.claim()
+            && fusion.groups.last().is_none_or(|group| group.kind != Kind::Claimed(claim))
+        {
+            entry.inputs().iter().for_each(|edge| users[edge.value].push(fusion.groups.len()));
+            fusion.groups.push(Group::claimed(graph, value, claim));
+        }
         let Some(op) = entry.op() else { continue };
         if (op.is_generated() && !fusion.facts[value].needs_memory) || (op == Op::Blank && !entry.live) {
             continue;
@@ -44,7 +48,7 @@ pub fn groups(graph: &Graph, limits: Limits, fuse: bool) -> Vec<Group> {
         }
     }
     fusion.groups.reverse();
-    if fuse { siblings::merged(graph, fusion.groups, limits) } else { fusion.groups }
+    if fuse { siblings::merged(graph, fusion.groups, target.limits) } else { fusion.groups }
 }
 
 /// What the backward walk needs to know about a value's ancestors and users.
@@ -111,7 +115,7 @@ fn can_inline(graph: &Graph, op: Op, input: usize, edge: &Edge) -> bool {
 
 struct Fusion<'a> {
     graph: &'a Graph,
-    limits: Limits,
+    target: &'a Target,
     facts: Vec<Facts>,
     /// From the last to run to the first.
     groups: Vec<Group>,
@@ -153,7 +157,7 @@ impl Fusion<'_> {
     /// `group` with `value` as one more member, if one kernel can do all that.
     fn extended(&self, group: &Group, value: ValueId, op: Op, stored: bool) -> Option<Group> {
         let has_product = matches!(group.kind, Kind::Matmul(_)) || matches!(op, Op::Matmul(_));
-        if group.members.len() >= if has_product { MAX_EPILOGUE } else { MAX_MEMBERS } {
+        if group.members.len() >= if has_product { epilogue::max_members(self.target) } else { MAX_MEMBERS } {
             return None;
         }
         if self.prevents_update_in_place(group, value) {
@@ -180,7 +184,7 @@ impl Fusion<'_> {
                 group.remap(Kind::Rows { axes }, &outer_index(&space, axes))?
             }
             // The map becomes the product's epilogue: its axes are put in the product's order, and the depth is added.
-            (Op::Matmul(axes), Kind::Map) if repeats == 1 => {
+            (Op::Matmul(axes), Kind::Map) if repeats == 1 && epilogue::pays(self.graph, group, self.target) => {
                 let in_order =
                     group.remap(Kind::Map, &Layout::contiguous(group.space()).permute(&at.memory_order()))?;
                 in_order.remap(Kind::Matmul(axes), &outer_index(domain, axes.depth))?
@@ -196,7 +200,7 @@ impl Fusion<'_> {
         let reads =
             self.graph[value].inputs().iter().map(|edge| edge.layout.compose(&in_domain)).collect::<Option<_>>()?;
         group.members.push(Member { value, at, reads, stored });
-        group.can_bind(self.graph, self.limits).then_some(group)
+        group.can_bind(self.graph, self.target.limits).then_some(group)
     }
 
     /// Whether `value` loads a small part of the array that `group` updates. A kernel that does so has to write to a copy
@@ -220,7 +224,7 @@ impl Fusion<'_> {
             let ([left, right], [new_left, new_right]) = (known.inputs(), new.inputs()) else { return false };
             (known.op(), &member.at, left) == (new.op(), at, new_left)
                 && (right.value, &right.layout) == (new_right.value, &new_right.layout)
-                && self.graph[right.value].bytes() <= self.limits.binding_bytes
+                && self.graph[right.value].bytes() <= self.target.limits.binding_bytes
         };
         products.clone().count() < MAX_PRODUCTS && products.into_iter().all(is_alike)
     }

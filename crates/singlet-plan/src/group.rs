@@ -1,9 +1,8 @@
 //! A set of ops that will become one kernel, and the ways in which it can take in one more.
 
-use singlet_ir::{Dims, Layout, MatrixAxes, Op};
+use singlet_ir::{Dims, Layout, Limits, MatrixAxes, Op};
 use smallvec::SmallVec;
 
-use crate::Limits;
 use crate::graph::{Edge, Graph, ValueId};
 
 /// Bounds the size of a shader.
@@ -21,10 +20,14 @@ pub struct Group {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Map,
-    Rows { axes: usize },
+    Rows {
+        axes: usize,
+    },
     Matmul(MatrixAxes),
     Gather,
     ScatterAdd,
+    /// The outputs of the claimed composite with this index. Nothing joins them.
+    Claimed(usize),
 }
 
 #[derive(Clone)]
@@ -80,6 +83,16 @@ impl Group {
         Self { kind, members: vec![Member { value, at, reads, stored: true }] }
     }
 
+    /// The group of a claimed composite, whose last output is `last`.
+    pub fn claimed(graph: &Graph, last: ValueId, claim: usize) -> Self {
+        let outputs = (0..=last).rev().take_while(|&value| graph[value].claim() == Some(claim));
+        let members = outputs.map(|value| {
+            let reads = graph[value].inputs().iter().map(|edge| edge.layout.clone()).collect();
+            Member { value, at: Layout::contiguous(&[graph[value].len]), reads, stored: true }
+        });
+        Self { kind: Kind::Claimed(claim), members: members.collect() }
+    }
+
     pub fn root(&self) -> ValueId {
         self.members[0].value
     }
@@ -111,13 +124,32 @@ impl Group {
     pub fn reads<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = Read<'a>> {
         self.members.iter().flat_map(move |member| {
             let entry = &graph[member.value];
-            let op = entry.op().expect("members are computed");
-            let inputs = entry.inputs().iter().zip(&member.reads).enumerate();
+            let (op, inputs) = (entry.op(), entry.inputs().iter().zip(&member.reads).enumerate());
             inputs
-                .filter(move |(input, _)| !is_target(op, *input))
-                .filter(move |(input, (edge, _))| !(inlines(op, *input) && self.computes(graph, edge.value)))
+                .filter(move |(input, _)| !op.is_some_and(|op| is_target(op, *input)))
+                .filter(move |(input, (edge, _))| {
+                    !(op.is_some_and(|op| inlines(op, *input)) && self.computes(graph, edge.value))
+                })
                 .map(|(_, (edge, layout))| Read { edge, layout })
         })
+    }
+
+    /// The node that the group's result starts as a copy of, if it is an update.
+    pub fn base(&self, graph: &Graph) -> Option<ValueId> {
+        let root = &graph[self.root()];
+        let base = root.op().is_some_and(Op::is_update).then(|| root.inputs()[0].value);
+        base.filter(|&base| graph[base].op() != Some(Op::Blank))
+    }
+
+    /// The values that must be in memory before it runs. Some may be named twice.
+    pub fn inputs<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = ValueId> + 'a {
+        self.reads(graph).map(|read| read.edge.value).chain(self.base(graph))
+    }
+
+    /// Whether it uses something that `earlier` stores.
+    pub fn needs(&self, graph: &Graph, earlier: &Self) -> bool {
+        let mut inputs = self.members.iter().flat_map(|member| graph[member.value].inputs());
+        inputs.any(|edge| earlier.member(edge.value).is_some_and(|member| member.stored))
     }
 
     fn computes(&self, graph: &Graph, value: ValueId) -> bool {
@@ -163,7 +195,7 @@ impl Group {
 impl Kind {
     pub fn inner_axes(self) -> usize {
         match self {
-            Self::Map => 0,
+            Self::Map | Self::Claimed(_) => 0,
             Self::Rows { axes } => axes,
             Self::Matmul(axes) => axes.depth,
             Self::Gather => 1,

@@ -12,7 +12,8 @@ const MAX_NAMED_OPS: usize = 6;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct KernelTime {
-    /// Its family, such as `"matmul"`, `"map"` or `"rows"`, or `"custom"` for a user's own.
+    /// Its family, such as `"matmul"`, `"map"` or `"rows"`, or `"custom"` for a user's own. A kernel that
+    /// does a whole composite has its name, such as `"sort"`.
     pub family: &'static str,
     /// The variant that ran it, or `"cpu"`, or the name of a user's own.
     pub variant: &'static str,

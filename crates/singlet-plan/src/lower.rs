@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use singlet_ir::{Dims, Layout, MatrixAxes, Op, Strides};
 
-use crate::graph::{Edge, Graph, ValueId};
+use crate::graph::{Edge, Graph, Offset, ValueId};
 use crate::group::{Group, Kind, Member};
 use crate::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
 
@@ -15,8 +15,8 @@ pub struct Lowered {
     pub kernel: Kernel,
     /// For each binding.
     pub buffers: Vec<Bound>,
-    /// For each operand, the index of its offset in the trace. Without one it starts at 0.
-    pub offsets: Vec<Option<usize>>,
+    /// For each operand, its offset. Without one it starts at 0.
+    pub offsets: Vec<Option<Offset>>,
     /// For each scalar, the constant that holds it.
     pub scalars: Vec<ValueId>,
 }
@@ -186,7 +186,7 @@ impl Lowering<'_> {
         self.lowered.buffers.len() - 1
     }
 
-    fn operand(&mut self, binding: Option<usize>, layout: &Layout, offset: Option<usize>, alignment: u8) -> usize {
+    fn operand(&mut self, binding: Option<usize>, layout: &Layout, offset: Option<Offset>, alignment: u8) -> usize {
         let operand = Operand { binding, strides: layout.strides.clone(), alignment };
         let Lowered { kernel, offsets, .. } = &mut self.lowered;
         kernel.operands.iter().zip(&*offsets).position(|known| known == (&operand, &offset)).unwrap_or_else(|| {

@@ -3,83 +3,115 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use singlet_ir::{DType, Error, Op, Result};
+use singlet_ir::{DType, Error, Result};
 
-use crate::graph::{Graph, ValueId};
-use crate::group::Group;
+use crate::expand::{Claim, expand};
+use crate::graph::{Graph, Number, Offset, ValueId};
+use crate::group::{Group, Kind};
 use crate::lower::{Bound, Lowered, lower};
+use crate::outline::Outline;
 use crate::slots::{Slot, SlotId, Slots};
 use crate::split::SubKernel;
-use crate::{Backend, Kernel, Place, Prepared, Unsupported, fusion, split};
+use crate::{Backend, Kernel, KernelTime, Place, Prepared, Unsupported, barriers, fusion, split, waves};
 
 /// How to compute a graph. It owns no memory, so it serves every trace of that graph.
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
     pub slots: Vec<Slot>,
-    /// Where each live value that the plan computes ends up.
-    pub results: Vec<(ValueId, SlotId)>,
+    /// Where each live node that the plan computes ends up, after its index in the trace.
+    pub results: Vec<(usize, SlotId)>,
     /// Each kernel that runs on the host for want of a device kernel, and the bytes transferred on its account.
     pub fallbacks: Vec<(Unsupported, usize)>,
     pub cost: Cost,
+    /// The number of its primitives, which its own size follows.
+    pub primitives: usize,
 }
 
 pub enum Step {
     Launch(Launch),
-    Copy { from: SlotId, to: SlotId, bytes: usize },
+    Copy {
+        from: SlotId,
+        to: SlotId,
+        bytes: usize,
+    },
+    /// See [`Backend::transition`].
+    Transition(Vec<SlotId>),
+    Submit,
 }
 
 pub struct Launch {
     pub place: Place,
-    pub kernel: Arc<Kernel>,
+    pub work: Work,
     pub prepared: Prepared,
     pub buffers: Vec<SlotId>,
-    /// For each operand, the index of its offset in the trace, and a shift to add.
-    pub offsets: Vec<(Option<usize>, isize)>,
-    pub scalars: Vec<ValueId>,
+    /// Those of them that it writes.
+    pub writes: Vec<SlotId>,
+    pub offsets: Vec<Offset>,
+    pub scalars: Vec<Number>,
+}
+
+/// What a launch does, for a profile.
+#[derive(Clone)]
+pub enum Work {
+    Kernel(Arc<Kernel>),
+    Claim(Arc<KernelTime>),
+}
+
+impl Launch {
+    pub fn reads(&self) -> impl Iterator<Item = SlotId> + '_ {
+        self.buffers.iter().copied().filter(|slot| !self.writes.contains(slot))
+    }
 }
 
 /// What one run of a plan adds to the device's report.
 #[derive(Default)]
 pub struct Cost {
+    pub graph_entries: u64,
     pub dispatches: u64,
+    pub barriers: u64,
     pub bytes_moved: u64,
     pub matmul_flops: BTreeMap<DType, u64>,
 }
 
 impl Plan {
-    /// `backends` are the device and the host.
-    pub fn new(graph: &Graph, backends: [&dyn Backend; 2], fuse: bool) -> Result<Self> {
-        let groups = fusion::groups(graph, backends[Place::Device as usize].limits(), fuse);
+    /// `backends` are the device and the host. With `fuse` off, each primitive of each definition is a kernel.
+    pub fn new(outline: &Outline, backends: [&dyn Backend; 2], fuse: bool) -> Result<Self> {
+        let device = backends[Place::Device as usize];
+        let target = device.target();
+        let (graph, claims) =
+            &mut expand(outline, target, &|composite, inputs| device.claim(composite, inputs).filter(|_| fuse))?;
+        let groups = waves::ordered(graph, fusion::groups(graph, target, fuse), target);
         let mut last_use = vec![0; graph.entries.len()];
-        for (turn, group) in groups.iter().enumerate() {
-            inputs(graph, group).for_each(|value| last_use[value] = turn);
+        for (turn, (group, _)) in groups.iter().enumerate() {
+            group.inputs(graph).for_each(|value| last_use[value] = turn);
         }
-        let fallback_of = vec![None; graph.entries.len()];
+        let (fallback_of, slots) = (vec![None; graph.entries.len()], Slots::new(graph));
         let mut planner =
-            Planner { graph, backends, last_use, fallback_of, slots: Slots::new(graph), plan: Self::default() };
-        let turns: Vec<_> = groups.iter().enumerate().collect();
-        for (&(turn, group), placed) in turns.iter().zip(planner.compile(&turns, Place::Device)?) {
-            planner.schedule(turn, group, placed)?;
+            Planner { graph, backends, last_use, fallback_of, slots, overlaps: false, plan: Self::default() };
+
+        let turns = groups.iter().map(|(group, _)| group).enumerate();
+        let kernels: Vec<_> = turns.filter(|(_, group)| !matches!(group.kind, Kind::Claimed(_))).collect();
+        let mut compiled = planner.compile(&kernels, Place::Device)?.into_iter();
+        let mut claims: Vec<Option<Claim>> = claims.drain(..).map(Some).collect();
+        for (turn, (group, overlaps)) in groups.iter().enumerate() {
+            planner.overlaps = *overlaps;
+            match group.kind {
+                Kind::Claimed(claim) => {
+                    planner.schedule_claim(group, claims[claim].take().expect("a claim has one group"))
+                }
+                _ => planner.schedule(turn, group, compiled.next().expect("each kernel was compiled"))?,
+            }
+            planner.release_inputs(turn, group);
         }
 
         let Planner { slots, mut plan, .. } = planner;
-        let computed = graph.entries.iter().enumerate().filter(|(_, entry)| entry.live && entry.op().is_some());
-        plan.results = computed.map(|(value, _)| (value, slots.nearest(value, Place::Device))).collect();
+        plan.results = graph.results.iter().map(|&(node, value)| (node, slots.nearest(value, Place::Device))).collect();
         plan.slots = slots.into_slots();
+        (plan.steps, plan.cost.barriers) = barriers::scheduled(plan.steps, plan.slots.len(), target);
+        (plan.cost.graph_entries, plan.primitives) = (outline.entries() as u64, graph.entries.len());
         Ok(plan)
     }
-}
-
-/// The node that the group's result starts as a copy of, if it is an update.
-fn base(graph: &Graph, group: &Group) -> Option<ValueId> {
-    let root = &graph[group.root()];
-    let base = root.op().is_some_and(Op::is_update).then(|| root.inputs()[0].value);
-    base.filter(|&base| graph[base].op() != Some(Op::Blank))
-}
-
-fn inputs<'a>(graph: &'a Graph, group: &'a Group) -> impl Iterator<Item = ValueId> + 'a {
-    group.reads(graph).map(|read| read.edge.value).chain(base(graph, group))
 }
 
 struct Planner<'a> {
@@ -90,6 +122,8 @@ struct Planner<'a> {
     /// For each value computed on the host, its entry in the plan's fallbacks.
     fallback_of: Vec<Option<usize>>,
     slots: Slots<'a>,
+    /// Whether the group at hand is in the same wave as the one before it.
+    overlaps: bool,
     plan: Plan,
 }
 
@@ -116,25 +150,59 @@ impl Planner<'_> {
         let Placed { place, lowered, sub_kernels } = placed;
         let buffers: Vec<SlotId> = lowered.buffers.iter().map(|&bound| self.bind(turn, group, bound, place)).collect();
         self.count(&lowered.kernel, place, sub_kernels.len());
+        let written = buffers.iter().zip(&lowered.kernel.bindings).filter(|(_, binding)| binding.writable);
+        let writes: Vec<SlotId> = written.map(|(&slot, _)| slot).collect();
+        let scalars: Vec<Number> = lowered.scalars.iter().map(|&value| self.graph.number(value)).collect();
         for (SubKernel { kernel, shifts }, prepared) in sub_kernels {
-            let offsets = lowered.offsets.iter().copied().zip(shifts).collect();
-            let (kernel, buffers, scalars) = (Arc::new(kernel), buffers.clone(), lowered.scalars.clone());
-            self.plan.steps.push(Step::Launch(Launch { place, kernel, prepared, buffers, offsets, scalars }));
+            let offsets =
+                lowered.offsets.iter().zip(shifts).map(|(offset, shift)| offset.unwrap_or_default().shifted(shift));
+            self.plan.steps.push(Step::Launch(Launch {
+                place,
+                work: Work::Kernel(Arc::new(kernel)),
+                prepared,
+                buffers: buffers.clone(),
+                writes: writes.clone(),
+                offsets: offsets.collect(),
+                scalars: scalars.clone(),
+            }));
         }
-        for value in inputs(self.graph, group) {
+        Ok(())
+    }
+
+    fn schedule_claim(&mut self, group: &Group, Claim { name, prepared, scalars }: Claim) {
+        let (graph, place) = (self.graph, Place::Device);
+        let (inputs, outputs) = (graph[group.root()].inputs(), group.members.iter().rev().map(|member| member.value));
+        let mut buffers: Vec<SlotId> = inputs.iter().map(|edge| self.fetch(edge.value, group, place)).collect();
+        let writes: Vec<SlotId> = outputs.clone().map(|value| self.slots.assign(value, place, self.overlaps)).collect();
+        buffers.extend(&writes);
+
+        let loaded =
+            inputs.iter().map(|edge| edge.layout.len().min(graph[edge.value].len) * graph[edge.value].dtype.bytes());
+        let bytes = loaded.chain(outputs.map(|value| graph[value].bytes())).sum();
+        self.plan.cost.dispatches += 1;
+        self.plan.cost.bytes_moved += bytes as u64;
+        let variant = self.backends[place as usize].variant(&prepared);
+        let (dtype, shape) = (graph[inputs[0].value].dtype, inputs[0].layout.shape.to_vec());
+        let work =
+            Work::Claim(Arc::new(KernelTime { family: name, ..KernelTime::custom(variant, dtype, shape, bytes) }));
+        let offsets = inputs.iter().map(|edge| edge.offset.unwrap_or_default()).collect();
+        self.plan.steps.push(Step::Launch(Launch { place, work, prepared, buffers, writes, offsets, scalars }));
+    }
+
+    fn release_inputs(&mut self, turn: usize, group: &Group) {
+        for value in group.inputs(self.graph) {
             if self.dies(value, turn) {
                 self.slots.release(value);
             }
         }
-        Ok(())
     }
 
     /// Compiles groups, each with its turn. The backend gets them all at once, so that it can use every core.
     fn compile(&self, groups: &[(usize, &Group)], place: Place) -> Result<Vec<Result<Placed, Unsupported>>> {
         let backend = self.backends[place as usize];
-        let limits = backend.limits();
+        let limits = backend.target().limits;
         let split = groups.iter().map(|&(turn, group)| {
-            let base = base(self.graph, group);
+            let base = group.base(self.graph);
             let is_expendable = |value| self.dies(value, turn) && Some(value) != base;
             let lowered = lower(self.graph, group, limits.binding_bytes, is_expendable);
             split::split(lowered.kernel.clone(), limits).map(|sub_kernels| (lowered, sub_kernels))
@@ -160,11 +228,11 @@ impl Planner<'_> {
 
     /// The slot behind a binding, with whatever must be in it before the kernel runs.
     fn bind(&mut self, turn: usize, group: &Group, bound: Bound, place: Place) -> SlotId {
-        let base = base(self.graph, group).filter(|_| bound.output == Some(group.root()));
+        let base = group.base(self.graph).filter(|_| bound.output == Some(group.root()));
         let is_loaded = |value: ValueId| group.reads(self.graph).any(|read| read.edge.value == value);
         match (bound.input.or(base), bound.output) {
             (Some(input), None) => self.fetch(input, group, place),
-            (None, Some(output)) => self.slots.assign(output, place),
+            (None, Some(output)) => self.slots.assign(output, place, self.overlaps),
             (Some(input), Some(output)) if base.is_none() || (self.dies(input, turn) && !is_loaded(input)) => {
                 let slot = self.fetch(input, group, place);
                 self.slots.hand_over(input, output, place);
@@ -189,7 +257,7 @@ impl Planner<'_> {
             }
         }
         let from = self.slots.nearest(source, place);
-        let to = self.slots.assign(target, place);
+        let to = self.slots.assign(target, place, false);
         self.plan.steps.push(Step::Copy { from, to, bytes });
         to
     }

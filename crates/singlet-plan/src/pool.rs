@@ -159,7 +159,7 @@ impl Lease {
     pub fn of(node: &Node) -> Option<Arc<Self>> {
         match &*node.state() {
             State::Ready(storage) => storage.clone().downcast().ok(),
-            State::Pending { .. } | State::Failed(_) => None,
+            State::Pending(_) | State::Failed(_) => None,
         }
     }
 
@@ -187,10 +187,10 @@ mod tests {
     use std::ops::Range;
     use std::sync::Weak;
 
-    use singlet_ir::DType;
+    use singlet_ir::{DType, Target};
 
     use super::*;
-    use crate::{Arguments, Kernel, Limits, Prepared, Unsupported};
+    use crate::{Arguments, Kernel, Prepared, Unsupported};
 
     /// A driver with 1 MiB, which takes a dropped buffer back only once the device is idle.
     #[derive(Default)]
@@ -215,8 +215,8 @@ mod tests {
             "scarce"
         }
 
-        fn limits(&self) -> Limits {
-            Limits::NONE
+        fn target(&self) -> &Target {
+            unreachable!("a pool only allocates")
         }
 
         fn holds(&self, _: DType) -> bool {

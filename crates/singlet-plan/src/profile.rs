@@ -36,8 +36,14 @@ pub struct Listener<'a>(&'a Profiler, u64);
 /// The totals, and the first dispatches' seconds.
 type Tally = FxHashMap<Identity, (KernelTime, Vec<f32>)>;
 
-/// A kernel and its variant, or only the name of a user's own.
-type Identity = (Option<Arc<Kernel>>, &'static str);
+/// What tells one kernel in a profile from another.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Identity {
+    /// With its variant.
+    Kernel(Arc<Kernel>, &'static str),
+    /// A claimed composite with its input's shape, or a user's kernel.
+    Named(&'static str, Vec<usize>),
+}
 
 impl Profiler {
     /// A profiler that times everything, and writes it to the trace at `path`.

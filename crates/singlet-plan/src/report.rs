@@ -46,6 +46,10 @@ pub struct Report {
     pub device: String,
     /// Kernels run on the device.
     pub dispatches: u64,
+    /// Barriers between them, at each of which a GPU finishes all that came before.
+    pub barriers: u64,
+    /// The stored arrays, primitives and composites in the graphs that were flushed. The host's time follows this.
+    pub graph_entries: u64,
     /// Command buffers submitted to it.
     pub submissions: u64,
     /// Shaders compiled.
@@ -96,6 +100,8 @@ pub struct FallbackCount {
 impl Report {
     pub(crate) fn add(&mut self, plan: &Plan, policy: Fallback) {
         self.dispatches += plan.cost.dispatches;
+        self.barriers += plan.cost.barriers;
+        self.graph_entries += plan.cost.graph_entries;
         self.bytes_moved += plan.cost.bytes_moved;
         for (&dtype, flops) in &plan.cost.matmul_flops {
             *self.matmul_flops.entry(dtype).or_default() += flops;

@@ -4,9 +4,8 @@
 //! updates several large parameters in one dispatch without copying their gradients into one buffer.
 //! A map also joins a row kernel that walks one of its inputs as it does, as a loss and its gradient do.
 
-use singlet_ir::{DType, Layout, Op};
+use singlet_ir::{DType, Layout, Limits, Op};
 
-use crate::Limits;
 use crate::graph::Graph;
 use crate::group::{Group, Kind, MAX_MEMBERS, Read};
 
@@ -22,8 +21,8 @@ pub fn merged(graph: &Graph, groups: Vec<Group>, limits: Limits) -> Vec<Group> {
         let mut siblings = recent.filter(|&earlier| are_alike(graph, &done[earlier], &group));
         let found = siblings.find_map(|earlier| {
             let first = &done[earlier];
-            let can_wait = !done[earlier + 1..].iter().chain([&group]).any(|later| needs(graph, later, first));
-            let can_hurry = || first.kind != group.kind && !done[earlier..].iter().any(|it| needs(graph, &group, it));
+            let can_wait = !done[earlier + 1..].iter().chain([&group]).any(|later| later.needs(graph, first));
+            let can_hurry = || first.kind != group.kind && !done[earlier..].iter().any(|it| group.needs(graph, it));
             if !can_wait && !can_hurry() {
                 return None;
             }
@@ -72,11 +71,6 @@ fn along_rows(graph: &Graph, map: &Group, rows: &Group) -> Option<Group> {
     let is_shared = |read: Read<'_>| rows.reads(graph).any(|other| other.addresses_like(&read));
     let shares = map.reads(graph).filter(|read| graph[read.edge.value].len == space.len()).any(is_shared);
     shares.then_some(map)
-}
-
-fn needs(graph: &Graph, later: &Group, earlier: &Group) -> bool {
-    let mut inputs = later.members.iter().flat_map(|member| graph[member.value].inputs());
-    inputs.any(|edge| earlier.member(edge.value).is_some_and(|member| member.stored))
 }
 
 fn union(graph: &Graph, earlier: &Group, later: &Group, limits: Limits) -> Option<Group> {

@@ -6,6 +6,9 @@ use crate::Place;
 use crate::graph::{Definition, Graph, ValueId};
 use crate::pool::size_class;
 
+/// Slots that only save a barrier take at most one part in this many of a plan's memory.
+const SPARE_SHARE: usize = 8;
+
 /// An index into a plan's slots.
 pub type SlotId = usize;
 
@@ -14,8 +17,8 @@ pub type SlotId = usize;
 pub struct Slot {
     pub place: Place,
     pub bytes: usize,
-    /// The stored value whose buffer this is. Other slots are filled from the pool.
-    pub stored: Option<ValueId>,
+    /// The index in the trace of the node whose buffer this is. Other slots are filled from the pool.
+    pub stored: Option<usize>,
 }
 
 pub struct Slots<'a> {
@@ -24,16 +27,19 @@ pub struct Slots<'a> {
     /// For each value, its slot on the device and its slot on the host.
     homes: Vec<[Option<SlotId>; 2]>,
     free: BTreeSet<(Place, usize, SlotId)>,
+    /// The bytes in all the slots, and in those that were added although a free one would have done.
+    bytes: usize,
+    spare_bytes: usize,
 }
 
 impl<'a> Slots<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let mut this =
-            Self { graph, slots: Vec::new(), homes: vec![[None; 2]; graph.entries.len()], free: BTreeSet::new() };
+        let (homes, free) = (vec![[None; 2]; graph.entries.len()], BTreeSet::new());
+        let mut this = Self { graph, slots: Vec::new(), homes, free, bytes: 0, spare_bytes: 0 };
         for (value, entry) in graph.entries.iter().enumerate() {
-            if let Definition::Stored(place) = entry.definition {
+            if let Definition::Stored(place, node) = entry.definition {
                 this.homes[value][place as usize] = Some(this.slots.len());
-                this.slots.push(Slot { place, bytes: size_class(entry.bytes()), stored: Some(value) });
+                this.slots.push(Slot { place, bytes: size_class(entry.bytes()), stored: Some(node) });
             }
         }
         this
@@ -49,18 +55,23 @@ impl<'a> Slots<'a> {
         self.home(value, place).or_else(anywhere).expect("values are computed before they are used")
     }
 
-    /// Finds room for `value` at `place`.
-    pub fn assign(&mut self, value: ValueId, place: Place) -> SlotId {
+    /// Finds room for `value` at `place`. Writing to a slot that has been used takes a barrier, so a kernel that
+    /// `overlaps` its neighbours gets a new one, as long as those add little to the plan's memory.
+    pub fn assign(&mut self, value: ValueId, place: Place, overlaps: bool) -> SlotId {
         let bytes = size_class(self.graph[value].bytes());
         // A result keeps its buffer, so it takes none that is too large for it.
         let largest = if self.graph[value].live { bytes } else { 2 * bytes };
-        let reused = self.free.range((place, bytes, 0)..=(place, largest, SlotId::MAX)).next().copied();
+        let mut reused = self.free.range((place, bytes, 0)..=(place, largest, SlotId::MAX)).next().copied();
+        if overlaps && reused.is_some() && self.spare_bytes + bytes <= self.bytes / SPARE_SHARE {
+            (reused, self.spare_bytes) = (None, self.spare_bytes + bytes);
+        }
         let slot = match reused {
             Some(key @ (.., slot)) => {
                 self.free.remove(&key);
                 slot
             }
             None => {
+                self.bytes += bytes;
                 self.slots.push(Slot { place, bytes, stored: None });
                 self.slots.len() - 1
             }

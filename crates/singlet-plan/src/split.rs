@@ -1,7 +1,9 @@
 //! Splits a kernel into sub-kernels, each over a part of its space and within a backend's limits.
 
+use singlet_ir::Limits;
+
 use crate::graph::alignment_of;
-use crate::{Family, Kernel, Limits, Unsupported};
+use crate::{Family, Kernel, Unsupported};
 
 /// Part of a kernel's space.
 pub struct SubKernel {

@@ -4,43 +4,20 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use singlet_ir::{DType, Layout, Node, Op, Result, State, View};
+use singlet_ir::{Call, Node, Op, Producer, Result, State, View};
 
 use crate::Place;
-use crate::graph::{Definition, Edge, Entry, Graph, ValueId, alignment_of};
+use crate::outline::{Array, Item, Outline};
 use crate::pool::Lease;
 
 #[derive(Default)]
 pub struct Trace {
     pub outline: Outline,
-    /// The node behind each entry.
     pub nodes: Vec<Arc<Node>>,
-    /// The value of each entry that is a constant.
+    /// The values of the constants and of the calls' scalars, in the outline's order.
     pub scalars: Vec<f64>,
+    /// The same for the offsets of the views that do not cover their nodes.
     pub offsets: Vec<isize>,
-}
-
-/// A [`Graph`] in two flat lists, which are quick to build, hash and compare.
-#[derive(Default, PartialEq, Eq, Hash)]
-pub struct Outline {
-    heads: Vec<Head>,
-    /// For each input of each entry: its value, alignment, whether it has an offset, its rank, sizes and strides.
-    edges: Vec<isize>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct Head {
-    origin: Origin,
-    dtype: DType,
-    len: usize,
-    live: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Origin {
-    Stored(Place),
-    /// The op, and its number of inputs.
-    Computed(Op, usize),
 }
 
 struct Visit {
@@ -48,127 +25,134 @@ struct Visit {
     /// How many views of the node the traced ops hold.
     uses: usize,
     is_root: bool,
-    is_pending: bool,
-    value: Option<ValueId>,
+    /// Where it is, if it has been computed.
+    place: Option<Place>,
+    /// Its index among the trace's nodes, once it has one.
+    index: Option<usize>,
 }
 
-impl Outline {
-    /// The number of entries.
-    pub fn len(&self) -> usize {
-        self.heads.len()
-    }
-
-    pub fn graph(&self) -> Graph {
-        let (mut rest, mut offsets) = (&self.edges[..], 0..);
-        let mut next_edge = || {
-            let (&[value, alignment, has_offset, rank], axes) =
-                rest.split_first_chunk().expect("every input is listed");
-            let (shape, strides);
-            (shape, rest) = axes.split_at(rank as usize);
-            (strides, rest) = rest.split_at(rank as usize);
-            let shape = shape.iter().map(|&size| size as usize).collect();
-            let (layout, offset) = (
-                Layout { shape, strides: strides.into(), offset: 0 },
-                (has_offset == 1).then(|| offsets.next()).flatten(),
-            );
-            Edge { value: value as ValueId, layout, offset, alignment: alignment as u8 }
-        };
-        let entries = self.heads.iter().map(|&Head { origin, dtype, len, live }| {
-            let definition = match origin {
-                Origin::Stored(place) => Definition::Stored(place),
-                Origin::Computed(op, inputs) => Definition::Computed(op, (0..inputs).map(|_| next_edge()).collect()),
-            };
-            Entry { definition, dtype, len, live }
-        });
-        Graph { entries: entries.collect() }
-    }
+/// The nodes that a flush involves, each once.
+#[derive(Default)]
+struct Visits {
+    list: Vec<Visit>,
+    /// The ids of the calls whose inputs have been counted.
+    calls: Vec<u64>,
+    /// For each pending node: the id of its op, its index among that op's outputs, and its place in the list.
+    pending: Vec<(u64, usize, usize)>,
 }
 
 impl Trace {
     /// Traces what `roots` need. The caller keeps other flushes out until it is done with the trace.
     pub fn of(roots: &[Arc<Node>]) -> Result<Self> {
-        let mut visits = discover(roots)?;
-        let mut pending: Vec<(u64, usize)> = visits
-            .iter()
-            .zip(0..)
-            .filter(|(visit, _)| visit.is_pending)
-            .map(|(visit, at)| (visit.node.id, at))
-            .collect();
+        let Visits { list: mut visits, mut pending, .. } = Visits::of(roots)?;
         pending.sort_unstable();
 
-        let mut trace = Self::default();
-        trace.outline.heads.reserve(visits.len());
-        trace.outline.edges.reserve(16 * pending.len());
-        for (_, at) in pending {
+        let (outline, nodes) = (Outline::with_capacity(visits.len()), Vec::with_capacity(visits.len()));
+        let (mut trace, mut last_call) = (Self { outline, nodes, ..Self::default() }, None);
+        for (id, _, at) in pending {
+            let is_held = visits[at].is_held();
             let node = visits[at].node.clone();
-            let (origin, scalar) = match &*node.state() {
-                State::Pending { op, inputs, scalar } => {
-                    inputs.iter().for_each(|view| trace.add_edge(&mut visits[mark_of(&view.node)], view));
-                    (Origin::Computed(*op, inputs.len()), *scalar)
+            let State::Pending(producer) = &*node.state() else { unreachable!("only a flush computes a node") };
+            // A generated node is as cheap to make again as to load, so a mere handle is no reason to store it.
+            let live = visits[at].is_root || (is_held && !producer.is_generated());
+            let array = Array { dtype: node.dtype, len: node.len, live };
+            let item = match producer {
+                Producer::Primitive { op, inputs, scalar } => {
+                    inputs.iter().for_each(|view| trace.add_edge(&mut visits, view));
+                    trace.scalars.extend((*op == Op::Constant).then_some(scalar));
+                    Item::Primitive(*op, inputs.len(), array)
                 }
-                State::Ready(_) | State::Failed(_) => unreachable!("only a flush computes a node"),
+                Producer::Output(call, index) => {
+                    if last_call.replace(id) != Some(id) {
+                        trace.add_call(&mut visits, call);
+                    }
+                    Item::Output(*index, array)
+                }
             };
-            drop(node);
-            trace.add_entry(&mut visits[at], origin, scalar);
+            trace.add_node(&mut visits[at], item);
         }
         Ok(trace)
     }
 
-    fn add_edge(&mut self, input: &mut Visit, View { node, layout }: &View) {
+    fn add_call(&mut self, visits: &mut [Visit], call: &Call) {
+        for input in &call.inputs {
+            match input {
+                Some(view) => self.add_edge(visits, view),
+                None => self.outline.push_absent_edge(),
+            }
+        }
+        self.scalars.extend(call.scalars.iter().flatten().map(|scalar| scalar.value));
+        self.outline.push_call(&call.composite, call.inputs.len(), &call.scalars);
+    }
+
+    fn add_edge(&mut self, visits: &mut [Visit], view: &View) {
+        let (View { node, layout }, visit) = (view, &mut visits[view.node.mark.load(Ordering::Relaxed)]);
         // Stored nodes are numbered as they are first used: their own ids differ from step to step.
-        let value = input.value.unwrap_or_else(|| {
-            let place = Lease::of(node).expect("the node was seen to be stored").place();
-            self.add_entry(input, Origin::Stored(place), 0.0)
+        let index = visit.index.unwrap_or_else(|| {
+            let array = Array { dtype: node.dtype, len: node.len, live: visit.is_root || visit.is_held() };
+            self.add_node(visit, Item::Stored(visit.place.expect("pending nodes come before their users"), array))
         });
         let has_offset = !layout.covers(node.len);
         self.offsets.extend(has_offset.then_some(layout.offset));
-        let edges = &mut self.outline.edges;
-        edges.extend([value as isize, alignment_of(layout.offset).into(), has_offset.into(), layout.rank() as isize]);
-        edges.extend(layout.shape.iter().map(|&size| size as isize));
-        edges.extend_from_slice(&layout.strides);
+        self.outline.push_edge(index, view, has_offset);
     }
 
-    fn add_entry(&mut self, visit: &mut Visit, origin: Origin, scalar: f64) -> ValueId {
-        // A generated node is as cheap to make again as to load, so a mere handle is no reason to store it.
-        let is_generated = matches!(origin, Origin::Computed(op, _) if op.is_generated());
-        let is_held = Arc::strong_count(&visit.node) > visit.uses + 1;
-        let live = visit.is_root || (is_held && !is_generated);
-        self.outline.heads.push(Head { origin, dtype: visit.node.dtype, len: visit.node.len, live });
+    fn add_node(&mut self, visit: &mut Visit, item: Item) -> usize {
+        self.outline.push(item);
         self.nodes.push(visit.node.clone());
-        self.scalars.push(scalar);
-        *visit.value.insert(self.nodes.len() - 1)
+        *visit.index.insert(self.nodes.len() - 1)
     }
 }
 
-fn mark_of(node: &Node) -> usize {
-    node.mark.load(Ordering::Relaxed)
+impl Visit {
+    /// Whether anything holds the node but the traced ops and this visit.
+    fn is_held(&self) -> bool {
+        Arc::strong_count(&self.node) > self.uses + 1
+    }
 }
 
-/// Lists each node once, and marks it with its place in the list.
-fn discover(roots: &[Arc<Node>]) -> Result<Vec<Visit>> {
-    fn visit<'a>(visits: &'a mut Vec<Visit>, node: &Arc<Node>) -> &'a mut Visit {
-        let mut at = mark_of(node);
-        if visits.get(at).is_none_or(|visit| !Arc::ptr_eq(&visit.node, node)) {
-            at = visits.len();
-            node.mark.store(at, Ordering::Relaxed);
-            visits.push(Visit { node: node.clone(), uses: 0, is_root: false, is_pending: false, value: None });
-        }
-        &mut visits[at]
-    }
-
-    let mut visits = Vec::new();
-    roots.iter().for_each(|root| visit(&mut visits, root).is_root = true);
-    let mut next = 0;
-    while let Some(node) = visits.get(next).map(|visit| visit.node.clone()) {
-        match &*node.state() {
-            State::Pending { inputs, .. } => {
-                visits[next].is_pending = true;
-                inputs.iter().for_each(|view| visit(&mut visits, &view.node).uses += 1);
+impl Visits {
+    fn of(roots: &[Arc<Node>]) -> Result<Self> {
+        let mut visits = Self::default();
+        roots.iter().for_each(|root| visits.visit(root).is_root = true);
+        let mut next = 0;
+        while let Some(node) = visits.list.get(next).map(|visit| visit.node.clone()) {
+            match &*node.state() {
+                State::Pending(Producer::Primitive { inputs, .. }) => {
+                    visits.pending.push((node.id, 0, next));
+                    inputs.iter().for_each(|view| visits.visit(&view.node).uses += 1);
+                }
+                State::Pending(Producer::Output(call, index)) => {
+                    visits.pending.push((call.id, *index, next));
+                    visits.visit_call(call);
+                }
+                State::Ready(storage) => visits.list[next].place = storage.downcast_ref().map(Lease::place),
+                State::Failed(cause) => return Err(cause.clone()),
             }
-            State::Ready(_) => {}
-            State::Failed(cause) => return Err(cause.clone()),
+            next += 1;
         }
-        next += 1;
+        Ok(visits)
     }
-    Ok(visits)
+
+    /// Lists the node unless it has been, and marks it with its place in the list.
+    fn visit(&mut self, node: &Arc<Node>) -> &mut Visit {
+        let mut at = node.mark.load(Ordering::Relaxed);
+        if self.list.get(at).is_none_or(|visit| !Arc::ptr_eq(&visit.node, node)) {
+            at = self.list.len();
+            node.mark.store(at, Ordering::Relaxed);
+            self.list.push(Visit { node: node.clone(), uses: 0, is_root: false, place: None, index: None });
+        }
+        &mut self.list[at]
+    }
+
+    /// Its other outputs are listed too, or a later flush would do all its work again for them.
+    fn visit_call(&mut self, call: &Call) {
+        if self.calls.get(call.mark.load(Ordering::Relaxed)) == Some(&call.id) {
+            return;
+        }
+        call.mark.store(self.calls.len(), Ordering::Relaxed);
+        self.calls.push(call.id);
+        call.inputs.iter().flatten().for_each(|view| self.visit(&view.node).uses += 1);
+        call.outputs().iter().for_each(|output| _ = self.visit(output));
+    }
 }

@@ -180,17 +180,17 @@ impl Tensor {
     pub(crate) fn with_gradients(
         self,
         inputs: &[&Tensor],
-        saved: Vec<Tensor>,
+        mut saved: Vec<Tensor>,
         rule: impl Fn(&Tensor, &[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Tensor {
-        let mut tracked = (0..inputs.len()).filter(|&index| self.tracks(inputs[index])).collect::<Vec<_>>().into_iter();
+        let mut tracked = (0..inputs.len()).filter(|&index| self.tracks(inputs[index])).collect::<Dims>().into_iter();
         let Some(first) = tracked.next() else { return self };
         let compute_all: Arc<Rule> = Arc::new(move |g, saved, all| {
             *all = rule(g, saved)?;
             Ok(all[first].clone())
         });
-        let result =
-            self.with_edge(inputs[first], Gives::Term, saved.iter().map(Tensor::detach).collect(), compute_all);
+        saved.iter_mut().for_each(|tensor| tensor.record = None);
+        let result = self.with_edge(inputs[first], Gives::Term, saved, compute_all);
         tracked.fold(result, |result, index| {
             result.with_edge(inputs[index], Gives::Term, Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
         })
@@ -230,7 +230,7 @@ impl Tensor {
         self
     }
 
-    fn tracks(&self, input: &Tensor) -> bool {
+    pub(crate) fn tracks(&self, input: &Tensor) -> bool {
         input.is_tracked() && IS_RECORDING.get() && self.dtype().is_float()
     }
 

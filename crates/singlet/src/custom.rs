@@ -110,7 +110,7 @@ impl CustomKernel {
                 Err(reason) => self.fall_back(inputs, shape, Unsupported { op: name, dtype, reason })?,
             },
         };
-        device.nan_tracer().map_or(Ok(()), |nan_tracer| nan_tracer.inspect_as(Some(name), &result, inputs))?;
+        device.nan_tracer().map_or(Ok(()), |nan_tracer| nan_tracer.inspect(Some(name), &result, inputs))?;
         Ok(self.tracked(result, inputs).with_eager_gradient())
     }
 

@@ -48,6 +48,8 @@ pub mod safetensors;
 mod scope;
 mod tensor;
 pub mod testing;
+#[doc(hidden)]
+pub mod untracked;
 mod variable;
 
 use singlet_plan::replacement;
@@ -63,17 +65,16 @@ pub use half::{bf16, f16};
 pub use ndarray;
 pub use ops::{
     AttentionOptions, BatchNormOptions, ConvOptions, LossOptions, LstmOptions, LstmState, LstmWeights, PoolOptions,
-    Reduction, RunningStatistics,
+    RunningStatistics,
 };
 pub use precision::Precision;
 pub use random::manual_seed;
 pub use recompute::recompute;
 /// The version of wgpu that Singlet is built on, for [`DeviceOptions::open_on`].
 pub use singlet_gpu::wgpu;
-pub use singlet_gpu::{
-    Adapter, AdapterKind, AdapterLimits, Feature, Features, LimitSet, PassedOver, Support, adapters,
-};
-pub use singlet_ir::{DType, Error, Result};
+pub use singlet_gpu::{Adapter, AdapterKind, AdapterLimits, LimitSet, PassedOver, Support, adapters};
+pub use singlet_ir::composite::LossReduction as Reduction;
+pub use singlet_ir::{Card, DType, Error, Feature, Features, Result};
 pub use singlet_plan::{Fallback, FallbackCount, KernelTime, Report};
 pub use tensor::{Axes, Element, Integer, Operand, Reading, Shape, Tensor};
 pub use variable::Variable;

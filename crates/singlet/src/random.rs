@@ -5,8 +5,11 @@ use std::cell::Cell;
 use std::f64::consts::TAU;
 
 use parking_lot::Mutex;
-use singlet_ir::Pointwise;
+use singlet_ir::composite::{Dropout, random_bits, random_fractions};
+use singlet_ir::{Scalar, View};
 
+use crate::ops::Backward;
+use crate::origin::Origin;
 use crate::scope::with_setting;
 use crate::{DType, Device, Error, Result, Tensor};
 
@@ -63,62 +66,47 @@ fn key(seed: u64, draw: u64) -> u64 {
     scramble(scramble(seed).wrapping_add(draw))
 }
 
-fn next_key() -> u64 {
+/// Takes the key of the next draw from this thread's random numbers.
+pub fn next_key() -> u64 {
     let (seed, draws) = state();
     set_state((seed, draws.wrapping_add(1)));
     key(seed, draws)
 }
 
-/// Each element's row-major position. They take no memory.
-pub fn positions(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
-    Ok(Tensor::arange(Tensor::checked_len(op, shape)?, device)?.reshaped(shape))
+fn halves(key: u64) -> [Scalar; 2] {
+    [key as i32, (key >> 32) as i32].map(|word| Scalar::new(word.into(), DType::I32))
 }
 
-/// Integers, uniform over all of i32.
-fn hashed(key: u64, positions: &Tensor) -> Tensor {
-    let [low, high] = [key as i32, (key >> 32) as i32].map(|word| positions.constant(word.into(), DType::I32));
-    Tensor::map(Pointwise::Random, &[positions, &low, &high], DType::I32)
+/// A key from a stream of its own, which leaves the thread's random numbers alone.
+pub fn private_key(stream: u64, draw: u64) -> [Scalar; 2] {
+    // The complement keeps small streams apart from the seeds that people choose.
+    halves(key(!stream, draw))
+}
+
+/// What `hash` makes of each element's position and a fresh key.
+fn draw(op: &'static str, shape: &[usize], device: &Device, hash: fn(&View, [&View; 2]) -> View) -> Result<Tensor> {
+    Tensor::checked_len(op, shape)?;
+    let positions = Tensor::generated(View::iota(shape), device);
+    let key = halves(next_key()).map(|half| View::constant(half.value, half.dtype));
+    Ok(Tensor::derived(hash(positions.view(), key.each_ref()), &[&positions]))
 }
 
 fn bits(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
-    let positions = positions(op, shape, device)?;
-    Ok(hashed(next_key(), &positions))
-}
-
-/// Multiples of 2^-24 in [0, 1). Every step is exact, so all devices agree.
-fn fractions(bits: Tensor) -> Result<Tensor> {
-    bits.mul(256)?.cast(DType::F32).mul(0.5_f64.powi(32))?.add(0.5)
+    draw(op, shape, device, random_bits)
 }
 
 fn unit(op: &'static str, shape: &[usize], device: &Device) -> Result<Tensor> {
-    fractions(bits(op, shape, device)?)
+    draw(op, shape, device, random_fractions)
 }
 
-/// Numbers in [0, 1) from a stream of their own, which leave the thread's random numbers alone.
-pub fn keyed([stream, draw]: [u64; 2], shape: &[usize], device: &Device) -> Result<Tensor> {
-    // The complement keeps small streams apart from the seeds that people choose.
-    fractions(hashed(key(!stream, draw), &positions("uniform", shape, device)?))
-}
-
-/// One draw of dropout, whose mask can be made again, whole or in part.
-#[derive(Clone, Copy)]
-pub struct DropoutMask {
-    key: u64,
-    p: f64,
-}
-
-impl DropoutMask {
-    /// `None` if nothing is dropped.
-    pub fn draw(op: &'static str, p: f64) -> Result<Option<Self>> {
-        require(op, (0.0..=1.0).contains(&p), || format!("the probability {p} is not from 0 to 1"))?;
-        Ok((p > 0.0).then(|| Self { key: next_key(), p }))
+/// The scalars of [`Dropout`] on values of `dtype`, under `key` or a fresh one. They are `None` if nothing is dropped.
+pub fn dropout_scalars(op: &'static str, p: f64, key: Option<u64>, dtype: DType) -> Result<[Option<Scalar>; 4]> {
+    require(op, (0.0..=1.0).contains(&p), || format!("the probability {p} is not from 0 to 1"))?;
+    if p == 0.0 {
+        return Ok([None; 4]);
     }
-
-    /// Drops from `values`, which stand at these row-major `positions` of the whole.
-    pub fn apply(self, values: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        let kept = fractions(hashed(self.key, positions))?.lt(1.0 - self.p)?;
-        kept.select(values.mul(if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 })?, 0.0)
-    }
+    let ([low, high], scale) = (halves(key.unwrap_or_else(next_key)), if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 });
+    Ok([low, high, Scalar::new(1.0 - p, DType::F32), Scalar::new(scale, dtype.widened())].map(Some))
 }
 
 fn require(op: &'static str, holds: bool, reason: impl FnOnce() -> String) -> Result<()> {
@@ -172,7 +160,11 @@ impl Tensor {
     /// Zeroes each element with probability `p`, and scales the others so that the mean stays the same.
     pub fn dropout(&self, p: f64) -> Result<Tensor> {
         self.require_float("dropout")?;
-        let Some(mask) = DropoutMask::draw("dropout", p)? else { return Ok(self.clone()) };
-        mask.apply(self, &positions("dropout", self.shape(), self.device())?)
+        let _origin = Origin::forward("dropout");
+        let scalars @ [Some(_), ..] = dropout_scalars("dropout", p, None, self.dtype())? else {
+            return Ok(self.clone());
+        };
+        let [y] = Tensor::call_for(Dropout, &[Some(self)], &scalars);
+        Ok(Backward::new(Dropout, &[], &scalars).attach(y, &[Some(self)]))
     }
 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use singlet_ir::{DType, Node, State, View};
+use singlet_ir::{Call, Node, Producer, State, View};
 
 use crate::Tensor;
 use crate::autograd::Record;
@@ -43,11 +43,11 @@ pub fn recompute<E>(block: impl FnOnce() -> Result<Tensor, E>) -> Result<Tensor,
     if !IS_IN_BLOCK.get() {
         PARAMETERS.with_borrow_mut(FxHashSet::clear);
     }
-    let (first_record, first_node) = (Record::leaf().id, next_node_id());
+    let (first_record, first_node) = (Record::leaf().id, Node::unused_id());
     let result = without_automatic_flushes(|| with_setting(&IS_IN_BLOCK, true, block))?;
 
     let records = result.record.as_ref().map_or_else(Vec::new, |last| last.made_since(first_record));
-    let (first_template, mut copier) = (next_node_id(), Copier::new(first_node));
+    let (first_template, mut copier) = (Node::unused_id(), Copier::new(first_node));
     records.iter().for_each(|record| record.edit_saved(|saved, _| copier.replace(saved)));
     PARAMETERS.with_borrow(|parameters| copier.inputs.retain(|id, _| !parameters.contains(id)));
     let block = Arc::new(Recomputation { first_template, inputs: copier.inputs });
@@ -108,13 +108,15 @@ struct Copier {
     first: u64,
     /// Weak, since a flush stores every node that something else holds.
     copies: FxHashMap<u64, Weak<Node>>,
+    /// The same for calls, so that the copies of a composite's outputs are computed together.
+    calls: FxHashMap<u64, Weak<Call>>,
     /// The nodes at which it stopped.
     inputs: Sizes,
 }
 
 impl Copier {
     fn new(first: u64) -> Self {
-        Self { first, copies: FxHashMap::default(), inputs: Sizes::default() }
+        Self { first, copies: FxHashMap::default(), calls: FxHashMap::default(), inputs: Sizes::default() }
     }
 
     fn replace(&mut self, tensors: &mut [Tensor]) {
@@ -132,20 +134,34 @@ impl Copier {
                 continue;
             }
             match &*node.state() {
-                State::Pending { .. } if wanted.contains_key(&node.id) => {}
-                State::Pending { op, inputs, scalar } if node.id >= self.first => {
-                    stack.extend(inputs.iter().map(|input| input.node.clone()));
-                    wanted.insert(node.id, (node.dtype, node.len, *op, inputs.clone(), *scalar));
+                State::Pending(_) if wanted.contains_key(&node.id) => {}
+                State::Pending(producer) if node.id >= self.first => {
+                    stack.extend(producer.inputs().map(|input| input.node.clone()));
+                    wanted.insert(node.id, (node.dtype, node.len, producer.clone()));
                 }
-                State::Pending { op, .. } if op.is_generated() => {}
+                State::Pending(producer) if producer.is_generated() => {}
                 _ => _ = self.inputs.insert(node.id, (node.len * node.dtype.bytes()) as u64),
             }
         }
-        for (id, (dtype, len, op, mut inputs, scalar)) in wanted {
-            for View { node, .. } in &mut inputs {
-                *node = found.get(&node.id).unwrap_or(node).clone();
-            }
-            let copy = Node::new(dtype, len, State::Pending { op, inputs, scalar });
+        for (id, (dtype, len, producer)) in wanted {
+            let copied = |view: &View| View {
+                node: found.get(&view.node.id).unwrap_or(&view.node).clone(),
+                layout: view.layout.clone(),
+            };
+            let copy = match producer {
+                Producer::Primitive { op, inputs, scalar } => {
+                    let inputs = inputs.iter().map(copied).collect();
+                    Node::new(dtype, len, State::Pending(Producer::Primitive { op, inputs, scalar }))
+                }
+                Producer::Output(original, index) => {
+                    let call = self.calls.get(&original.id).and_then(Weak::upgrade).unwrap_or_else(|| {
+                        let inputs = original.inputs.iter().map(|input| input.as_ref().map(copied)).collect();
+                        Call::new(original.composite.clone(), inputs, original.scalars.clone())
+                    });
+                    self.calls.insert(original.id, Arc::downgrade(&call));
+                    call.add_output(index, dtype, len)
+                }
+            };
             self.copies.insert(id, Arc::downgrade(&copy));
             found.insert(id, copy);
         }
@@ -153,17 +169,12 @@ impl Copier {
     }
 }
 
-/// An id that is above those of all nodes so far, and below those to come.
-fn next_node_id() -> u64 {
-    Node::new(DType::Bool, 0, State::Ready(Arc::new(()))).id
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::checkpoint::scratch_device;
     use crate::nn::{Linear, Module};
-    use crate::{Report, Result, autocast, manual_seed};
+    use crate::{DType, Report, Result, autocast, manual_seed};
 
     type Wrapper = fn(&dyn Fn() -> Result<Tensor>) -> Result<Tensor>;
 

@@ -188,6 +188,9 @@ pub(crate) fn write(
     if tensors.iter().any(|(name, _)| name == METADATA) {
         return Err(file_error(path, format!("the format keeps the name `{METADATA}` for itself")));
     }
+    if tensors.iter().any(|(_, tensor)| tensor.device().is_dry_run()) {
+        return Err(file_error(path, "is not written in a dry run, whose values mean nothing"));
+    }
     // The widest first, so that every tensor is aligned for readers that map the file.
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(stored_as(tensor.dtype()).bitsize()));
     let header = header(&tensors, metadata, checksum);

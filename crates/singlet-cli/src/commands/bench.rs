@@ -101,8 +101,10 @@ fn print(measured: &Measurement) -> Result<()> {
         print_field("naive kernel", format_args!("{time}, {:.1} times as long", naive.speedup_over_naive))?;
     }
     let counts = format!(
-        "{} dispatches, {} submissions, {:.1} MiB moved, {} on the host",
+        "{} graph entries, {} dispatches, {} barriers, {} submissions, {:.1} MiB moved, {} on the host",
+        measured.graph_entries_per_step,
         measured.dispatches_per_step,
+        measured.barriers_per_step,
         measured.submissions_per_step,
         measured.bytes_per_step as f64 / f64::from(1 << 20),
         milliseconds(measured.host_seconds_per_step)

@@ -95,6 +95,10 @@ pub struct Measurement {
     pub naive: Option<Naive>,
     /// Kernels run in a step.
     pub dispatches_per_step: u64,
+    /// Barriers between those kernels.
+    pub barriers_per_step: u64,
+    /// The stored arrays, primitives and composites that the host goes through in a step.
+    pub graph_entries_per_step: u64,
     /// Command buffers submitted in a step.
     pub submissions_per_step: u64,
     /// The sizes of the tensors that a step's dispatches read and write.
@@ -152,7 +156,7 @@ impl<'a> Runner<'a> {
     }
 
     fn check(self) -> Result<()> {
-        self.workload.check(&self.results)
+        if self.device.is_dry_run() { Ok(()) } else { self.workload.check(&self.results) }
     }
 }
 
@@ -172,6 +176,9 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     }
     if request.roofline && device.is_cpu() {
         return Err(Error::Request("the roofline is that of a wgpu adapter, and the device is the CPU".into()));
+    }
+    if request.roofline && device.is_dry_run() {
+        return Err(Error::Request("the roofline is measured by running kernels, and a dry run runs none".into()));
     }
     let steps_per_sample = request.problem_size.map_or(1, |size| size.div_ceil(batch_size));
 
@@ -197,7 +204,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     runner.check()?;
 
     let median_step_s = median / steps_per_sample as f64;
-    let naive = match problem.naive_kernel.filter(|_| !device.is_cpu() && side.is_none()) {
+    let naive = match problem.naive_kernel.filter(|_| !device.is_cpu() && !device.is_dry_run() && side.is_none()) {
         Some(kernel) => {
             let device = options.only_kernel(kernel).open()?;
             let naive_median_step_s =
@@ -226,6 +233,8 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
         }),
         naive,
         dispatches_per_step: per_step(|report| report.dispatches),
+        barriers_per_step: per_step(|report| report.barriers),
+        graph_entries_per_step: per_step(|report| report.graph_entries),
         submissions_per_step: per_step(|report| report.submissions),
         bytes_per_step: per_step(|report| report.bytes_moved),
         host_seconds_per_step: host_seconds.max(0.0) / steps as f64,

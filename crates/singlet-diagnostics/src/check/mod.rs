@@ -78,7 +78,7 @@ impl Check {
         self.cases.iter().map(|case| case.tolerances.len()).sum()
     }
 
-    /// Makes every run on `device`. `on_start` is told the case of each.
+    /// Makes every run on `device`. `on_start` is told the case of each. In a dry run none passes or fails.
     pub fn run(&self, device: &Device, mut on_start: impl FnMut(&str)) -> Outcome {
         let mut failures = Vec::new();
         for case in &self.cases {
@@ -88,6 +88,9 @@ impl Check {
                     failures.push(Failure { id: case.id.clone(), dtype, message });
                 }
             }
+        }
+        if device.is_dry_run() {
+            return Outcome { passed: 0, failed: 0, failures: Vec::new(), report: device.report() };
         }
         Outcome { passed: self.runs() - failures.len(), failed: failures.len(), failures, report: device.report() }
     }

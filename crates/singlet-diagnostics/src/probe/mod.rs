@@ -40,7 +40,7 @@ pub struct TestedAdapter {
     /// How each dtype runs on it.
     #[serde(serialize_with = "as_map")]
     pub dtypes: Vec<(DType, Support)>,
-    /// `pass`, or `fail` and the cause.
+    /// `pass`, `fail` and the cause, or `skipped` in a dry run.
     pub self_test: String,
 }
 
@@ -92,13 +92,16 @@ fn test(found: Adapter, options: &DeviceOptions) -> TestedAdapter {
     let device = options.clone().device(Selection::Adapter(found.index)).fallback(Fallback::Deny).open();
     let adapter = device.as_ref().ok().and_then(|device| device.adapter().cloned()).unwrap_or(found);
     let verdict = device.map_err(Into::into).and_then(|device| {
+        if device.is_dry_run() {
+            return Ok("skipped");
+        }
         // A driver that makes wgpu panic must not cost the report on the others.
         let outcome = panic::catch_unwind(AssertUnwindSafe(move || self_test::run(&device)));
-        outcome.unwrap_or_else(|_| Err(Error::WrongResult("its driver caused a panic".into())))
+        outcome.unwrap_or_else(|_| Err(Error::WrongResult("its driver caused a panic".into()))).map(|()| "pass")
     });
     TestedAdapter {
         dtypes: DType::ALL.iter().map(|&dtype| (dtype, adapter.support(dtype))).collect(),
-        self_test: verdict.map_or_else(|error| format!("fail: {error}"), |()| "pass".into()),
+        self_test: verdict.map_or_else(|error| format!("fail: {error}"), String::from),
         adapter,
     }
 }

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use serde::Serialize;
-use singlet_ir::DType;
+use singlet_ir::{DType, Features};
 
-use crate::device::capabilities::{Capabilities, MATRIX_FEATURES};
-use crate::device::opening::{find_adapters, offered_features};
-use crate::{AdapterLimits, Features};
+use crate::AdapterLimits;
+use crate::device::opening::{find_adapters, flag_of, offered_features};
+use crate::device::target::{MATRIX_FEATURES, has_square_matrices, target_of};
 
 /// A GPU, or a software driver that stands in for one, as wgpu reaches it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -70,7 +70,11 @@ impl Adapter {
     pub fn support(&self, dtype: DType) -> Support {
         match dtype {
             DType::F64 if !self.features.f64 => Support::Cpu,
-            DType::F16 if self.prefers_matrices && self.features.has_all(MATRIX_FEATURES) => Support::Native,
+            DType::F16
+                if self.prefers_matrices && MATRIX_FEATURES.iter().all(|&feature| self.features.has(feature)) =>
+            {
+                Support::Native
+            }
             DType::F16 | DType::BF16 => Support::Emulated,
             _ => Support::Native,
         }
@@ -108,8 +112,9 @@ pub(crate) fn describe(
     limits: &wgpu::Limits,
 ) -> Adapter {
     let info = adapter.get_info();
-    let (features, limits) = (Features::of(features), AdapterLimits::of(limits));
-    let Capabilities { is_software, matrix_sizes, has_slow_matrices, .. } = Capabilities::of(adapter, features, limits);
+    let (features, limits) =
+        (Features::those(|feature| features.contains(flag_of(feature))), AdapterLimits::of(limits));
+    let target = target_of(adapter, features, limits);
     Adapter {
         index,
         kind: kind_of(&info),
@@ -118,7 +123,7 @@ pub(crate) fn describe(
         name: info.name,
         features,
         limits,
-        prefers_matrices: matrix_sizes.contains(&true) && !is_software && !has_slow_matrices,
+        prefers_matrices: target.is_hardware() && has_square_matrices(&target) && !target.has_slow_matrices,
     }
 }
 

@@ -5,21 +5,18 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
-use singlet_ir::{Error, Result};
+use singlet_ir::{Error, Result, Target};
 use singlet_plan::Counters;
 use wgpu::wgc::resource::ParentDevice;
 
 use crate::device::adapter::{FOUND, describe};
-use crate::device::capabilities::Capabilities;
 use crate::device::opening::{offered_features, with_features_that_work};
-use crate::{Adapter, Request};
+use crate::device::target::{planned_for, target_of};
+use crate::{Adapter, AdapterKind, Request};
 
 /// Held while a device is made or dropped, since doing that from several threads has crashed drivers. On GL it is held
 /// for every call: all devices share one context there, and wgpu panics if it has to wait six seconds for it.
 pub static DRIVER: ReentrantMutex<()> = ReentrantMutex::new(());
-
-/// Multiply-adds in one submission: a third of a second on a weak integrated GPU, well inside any watchdog.
-const MAX_EFFORT: usize = 1 << 34;
 
 /// The fewest storage buffers that every kernel can be made to fit.
 const MIN_BINDINGS: u32 = 4;
@@ -29,11 +26,10 @@ pub struct Context {
     pub queue: wgpu::Queue,
     /// The adapter, with the features and limits that the device was opened with.
     pub adapter: Adapter,
-    /// The most [`effort`](singlet_plan::Kernel::effort) in one submission, and so in one dispatch.
-    pub max_effort: usize,
+    /// Its limit on the work in a kernel holds for a whole submission too.
+    pub target: Target,
     /// wgpu's own `poll` panics when the device is lost. The layer below it returns the error.
     core: (Arc<wgpu::wgc::device::Device>, Arc<wgpu::wgc::device::queue::Queue>),
-    capabilities: Capabilities,
     is_gl: bool,
     /// The device is an application's, and so are its callbacks.
     is_borrowed: bool,
@@ -110,14 +106,16 @@ impl Context {
             let reason = format!("\"{}\" has less than wgpu's downlevel limits for compute shaders", adapter.name);
             return Err(Error::NoDevice { reason });
         }
+        let own = target_of(core.0.adapter(), adapter.features, adapter.limits);
+        let mut target = request.plan_for.into_iter().fold(own, |own, card| planned_for(card, own));
+        target.limits.work = request.max_effort.unwrap_or(target.limits.work);
         Ok(Self {
-            capabilities: Capabilities::of(core.0.adapter(), adapter.features, adapter.limits),
             is_gl: device.adapter_info().backend == wgpu::Backend::Gl,
             is_borrowed: request.borrowed.is_some(),
             device,
             queue,
             adapter,
-            max_effort: request.max_effort.unwrap_or(MAX_EFFORT),
+            target,
             core,
             faults,
             buffers: AtomicU64::new(0),
@@ -126,8 +124,9 @@ impl Context {
         })
     }
 
-    pub fn capabilities(&self) -> Capabilities {
-        self.capabilities
+    /// Whether shaders run on the CPU, whichever card they were planned for.
+    pub fn is_software(&self) -> bool {
+        self.adapter.kind == AdapterKind::Software
     }
 
     /// To be held around any call to wgpu.

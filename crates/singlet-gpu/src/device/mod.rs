@@ -1,8 +1,9 @@
 //! Finds adapters, says what they can do, and opens one.
 
 pub mod adapter;
-pub mod capabilities;
 pub mod context;
 pub mod disk_cache;
+pub mod limits;
 mod opening;
 pub mod request;
+pub mod target;

@@ -2,7 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::Feature;
+use singlet_ir::Feature;
 
 /// The side of the smallest cooperative matrix.
 const LEAST_MATRIX_SIDE: u32 = 8;
@@ -25,11 +25,22 @@ pub fn find_adapters() -> Vec<wgpu::Adapter> {
     found
 }
 
+/// wgpu's name for `feature`.
+pub fn flag_of(feature: Feature) -> wgpu::Features {
+    match feature {
+        Feature::F64 => wgpu::Features::SHADER_F64,
+        Feature::F16 => wgpu::Features::SHADER_F16,
+        Feature::Subgroups => wgpu::Features::SUBGROUP,
+        Feature::Matrix => wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
+        _ => unreachable!("every feature has its flag"),
+    }
+}
+
 /// The features of `adapter` that are worth asking for.
 pub fn offered_features(adapter: &wgpu::Adapter) -> wgpu::Features {
     // With vectors of 128 bits, lavapipe still lists its matrices, but refuses a device that asks for them.
     let has_narrow_subgroups = adapter.get_info().subgroup_max_size < LEAST_MATRIX_SIDE;
-    if has_narrow_subgroups { adapter.features() - Feature::Matrix.flag() } else { adapter.features() }
+    if has_narrow_subgroups { adapter.features() - flag_of(Feature::Matrix) } else { adapter.features() }
 }
 
 /// Calls `open` with the `wanted` features. If that fails, it tries without matrices, and then with no feature at all.
@@ -42,7 +53,7 @@ pub fn with_features_that_work<T>(
         Ok(device) => return Ok(device),
         Err(reason) => reason,
     };
-    let mut attempts = vec![wanted, wanted - Feature::Matrix.flag(), wgpu::Features::empty()];
+    let mut attempts = vec![wanted, wanted - flag_of(Feature::Matrix), wgpu::Features::empty()];
     attempts.dedup();
     for &features in &attempts[1..] {
         if let Ok(device) = catching_panics(|| open(features)) {
@@ -67,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_driver_that_panics_on_a_feature_is_opened_without_it() {
-        let [f64, matrix] = [Feature::F64, Feature::Matrix].map(Feature::flag);
+        let [f64, matrix] = [Feature::F64, Feature::Matrix].map(flag_of);
         let refusing = |broken: wgpu::Features| {
             with_features_that_work("GPU", f64 | matrix, |features| {
                 assert!(!features.intersects(broken), "it is not available");

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::{Feature, LimitSet};
+use singlet_ir::{Card, Feature};
+
+use crate::LimitSet;
+use crate::device::opening::flag_of;
 
 /// Asked for wherever the adapter has them. No shader depends on them.
 const CONVENIENCES: wgpu::Features = wgpu::Features::TIMESTAMP_QUERY.union(wgpu::Features::PIPELINE_CACHE);
@@ -36,6 +39,10 @@ pub struct Request {
     pub cache: Option<PathBuf>,
     /// Whether to time variants. By default that is done on hardware only.
     pub autotune: Option<bool>,
+    /// A card whose schedule and kernels to use. The device is opened without the features that it lacks.
+    pub plan_for: Option<Card>,
+    /// Nothing will be run, so no variant is tried or timed.
+    pub dry_run: bool,
     /// Changes to shaders.
     pub patches: Vec<Patch>,
 }
@@ -45,8 +52,9 @@ pub type Patch = (String, fn(&str) -> String);
 
 impl Request {
     pub(super) fn features_among(&self, offered: wgpu::Features) -> wgpu::Features {
-        let wanted = Feature::ALL.iter().filter(|feature| !self.disabled.contains(feature));
-        offered & wanted.fold(CONVENIENCES, |flags, feature| flags | feature.flag())
+        let is_on_card = |feature: Feature| self.plan_for.is_none_or(|card| card.target().features.has(feature));
+        let wanted = Feature::ALL.iter().filter(|&&feature| !self.disabled.contains(&feature) && is_on_card(feature));
+        offered & wanted.fold(CONVENIENCES, |flags, &feature| flags | flag_of(feature))
     }
 
     pub(super) fn limits_within(&self, offered: wgpu::Limits) -> wgpu::Limits {

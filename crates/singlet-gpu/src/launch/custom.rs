@@ -6,12 +6,12 @@ use naga::{AddressSpace, ArraySize, Scalar, ShaderStage, StorageAccess, TypeInne
 use singlet_ir::{DType, Result};
 use singlet_plan::{Prepared, Profiler, Stopwatch};
 
-use crate::Feature;
 use crate::device::context::Context;
 use crate::pipeline::gate::{self, Author, Gate, Pipeline, ShaderSource};
 use crate::queue::bind_groups::{Bound, Dispatch};
 use crate::queue::memory::Memory;
 use crate::queue::recorder::Recorder;
+use singlet_ir::Feature;
 
 /// Nothing is known of a user's work, so each element counts as one of a map does.
 const EFFORT_PER_ELEMENT: usize = 64;

@@ -16,11 +16,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use singlet_ir::Result;
 use singlet_plan::Profiler;
 
-use crate::Feature;
 use crate::device::context::Context;
 use crate::device::disk_cache::DiskCache;
 use crate::pipeline::driver_cache::PipelineCache;
 use crate::pipeline::emit::Emitter;
+use singlet_ir::Feature;
 
 /// Plans keep their own pipelines alive, so this bounds only those that no plan uses.
 const MAX_CACHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -32,6 +32,7 @@ fn permit(feature: Feature) -> (&'static str, Capabilities) {
         Feature::F16 => ("enable f16;\n", Capabilities::SHADER_FLOAT16),
         Feature::Subgroups => ("", Capabilities::SUBGROUP),
         Feature::Matrix => ("enable wgpu_cooperative_matrix;\n", Capabilities::COOPERATIVE_MATRIX),
+        _ => ("", Capabilities::empty()),
     }
 }
 

@@ -16,7 +16,7 @@ use crate::queue::timestamps::Timestamps;
 
 /// The largest alignment that wgpu lets an adapter ask of a binding.
 pub const ALIGNMENT: usize = 256;
-/// Full, the uniform buffer ends a submission. That also lets the device start while the rest is encoded.
+/// Full, the uniform buffer ends a submission.
 const UNIFORM_BUFFER_BYTES: u64 = 512 * ALIGNMENT as u64;
 /// Transfers go in parts, since running out of memory for staging loses the device.
 const TRANSFER_BYTES: u64 = 16 << 20;
@@ -93,7 +93,7 @@ impl Recorder {
     /// A `stopwatch` needs a device that [has timestamps](Context::has_timestamps).
     pub fn dispatch(&mut self, context: &Context, dispatch: &Dispatch<'_>, stopwatch: Option<Stopwatch>) -> Result<()> {
         let is_full = self.uniforms.len() + MAX_UNIFORM_BYTES > self.uniform_buffer.size() as usize;
-        if is_full || self.effort + dispatch.effort > context.max_effort {
+        if is_full || self.effort + dispatch.effort > context.target.limits.work {
             self.submit(context)?;
         }
         let uniforms_at = self.uniforms.len();
@@ -117,6 +117,14 @@ impl Recorder {
         pass.dispatch_workgroups(dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
         self.pass.take_if(|_| is_timed);
         Ok(())
+    }
+
+    /// Puts the barrier that reading these would need into the open pass now.
+    pub fn transition<'a>(&mut self, memories: impl Iterator<Item = &'a Memory>) {
+        let Some(pass) = &mut self.pass else { return };
+        let buffers = memories.flat_map(|memory| memory.pieces(0..memory.bytes())).map(|piece| piece.buffer);
+        let state = wgpu::BufferUses::STORAGE_READ_ONLY;
+        pass.transition_resources(buffers.map(|buffer| wgpu::BufferTransition { buffer, state }), std::iter::empty());
     }
 
     /// Copies a range of `from` to `to`, starting at `at`. All are multiples of 4.

@@ -25,7 +25,7 @@ pub struct Compiler<'a> {
 
 impl Compiler<'_> {
     pub fn write(&self, variant: &Variant, kernel: &Kernel) -> Shader {
-        let shader = variant.write(kernel, &self.context.capabilities());
+        let shader = variant.write(kernel, &self.context.target);
         self.patches_of(variant).fold(shader, |shader, patch| Shader { text: patch(&shader.text), ..shader })
     }
 

@@ -3,10 +3,9 @@
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use singlet_ir::{Arithmetic, DType, Error, Pointwise, Reduction, Result};
+use singlet_ir::{Arithmetic, DType, Error, Pointwise, Reduction, Result, Target};
 use singlet_plan::{Instruction, Kernel, Unsupported};
 
-use crate::device::capabilities::Capabilities;
 use crate::select::variants::{VARIANTS, Variant, has_f64};
 
 /// What the registry makes of one kernel.
@@ -35,7 +34,7 @@ pub fn variant_names() -> impl Iterator<Item = &'static str> {
 
 /// The table of [`VARIANTS`] and the math library, as one device sees them.
 pub struct Registry {
-    capabilities: Capabilities,
+    target: Target,
     /// Names of variants, families and ops.
     removed: FxHashSet<String>,
     /// Variants that failed their trial, and how.
@@ -43,7 +42,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(capabilities: Capabilities, without: &[String], only: &[String]) -> Result<Self> {
+    pub fn new(target: Target, without: &[String], only: &[String]) -> Result<Self> {
         let unknown = |name: &String, others: &str| {
             let expected = format!("{others}one of {}", variant_names().collect::<Vec<_>>().join(", "));
             Error::Setting { name: "kernel", value: name.clone(), expected }
@@ -59,7 +58,7 @@ impl Registry {
             let rivals = VARIANTS.iter().filter(|variant| variant.family() == kept.family());
             removed.extend(rivals.map(|variant| variant.name.to_owned()).filter(|rival| !only.contains(rival)));
         }
-        Ok(Self { capabilities, removed, faults: Mutex::default() })
+        Ok(Self { target, removed, faults: Mutex::default() })
     }
 
     pub fn set_aside(&self, variant: &Variant, fault: &str) {
@@ -70,7 +69,7 @@ impl Registry {
     pub fn candidates(&self, kernel: &Kernel) -> Result<Vec<&'static Variant>, Unsupported> {
         self.check_program(kernel)?;
         let mut able: Vec<_> = family(kernel).filter(|variant| self.obstacle(variant, kernel).is_none()).collect();
-        able.sort_by_key(|variant| variant.misfit(kernel, &self.capabilities).is_some());
+        able.sort_by_key(|variant| variant.misfit(kernel, &self.target).is_some());
         if able.is_empty() {
             let mut remaining = family(kernel).filter(|variant| !self.is_removed(variant));
             let obstacle = remaining.find_map(|variant| self.obstacle(variant, kernel));
@@ -84,8 +83,7 @@ impl Registry {
     pub fn explain(&self, kernel: &Kernel) -> Choice {
         let variant = self.candidates(kernel).map(|candidates| candidates[0].name);
         let others = family(kernel).filter(|other| variant != Ok(other.name)).map(|other| {
-            let misfit =
-                || other.misfit(kernel, &self.capabilities).unwrap_or("an earlier variant suits as well").into();
+            let misfit = || other.misfit(kernel, &self.target).unwrap_or("an earlier variant suits as well").into();
             let reason = match &variant {
                 Ok(_) => self.obstacle(other, kernel).unwrap_or_else(misfit),
                 Err(unsupported) => unsupported.reason.clone(),
@@ -97,7 +95,7 @@ impl Registry {
 
     /// Whether the device has the types, and the math library the functions, that the kernel uses.
     fn check_program(&self, kernel: &Kernel) -> Result<(), Unsupported> {
-        let lacks_f64 = !self.capabilities.features.f64 && has_f64(kernel);
+        let lacks_f64 = !self.target.features.f64 && has_f64(kernel);
         let no_f64 = |op| Unsupported { op, dtype: DType::F64, reason: "the adapter has no FP64".into() };
         for value in &kernel.program {
             let (op, function, argument) = match value.instruction {
@@ -127,7 +125,7 @@ impl Registry {
         if self.is_removed(variant) {
             return Some("it was taken out of the registry".into());
         }
-        variant.obstacle(kernel, &self.capabilities).or_else(|| self.faults.lock().get(variant.name).cloned())
+        variant.obstacle(kernel, &self.target).or_else(|| self.faults.lock().get(variant.name).cloned())
     }
 }
 

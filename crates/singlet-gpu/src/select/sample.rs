@@ -121,7 +121,7 @@ impl SampleProblem {
     /// Whether `backend` can bind each operand whole.
     pub fn fits(&self, backend: &dyn Backend) -> bool {
         let bytes = |binding: usize| self.elements(binding) * self.kernel.bindings[binding].dtype.bytes();
-        (0..self.kernel.bindings.len()).all(|binding| bytes(binding) <= backend.limits().binding_bytes)
+        (0..self.kernel.bindings.len()).all(|binding| bytes(binding) <= backend.target().limits.binding_bytes)
     }
 
     /// Launches `prepared` once for its result, and then in each of a few timings so many `launches` more.

@@ -28,8 +28,13 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn new(registry: Registry, tunes: bool) -> Self {
-        Self { registry, verdicts: Verdicts::new(), tuner: tunes.then(Tuner::default), passed_over: Mutex::default() }
+    pub fn new(registry: Registry, runs_trials: bool, tunes: bool) -> Self {
+        Self {
+            registry,
+            verdicts: Verdicts::new(runs_trials),
+            tuner: tunes.then(Tuner::default),
+            passed_over: Mutex::default(),
+        }
     }
 
     pub fn prepare_all(

@@ -22,8 +22,9 @@ const DISAGREES: &[u8] = b"disagrees";
 pub struct Verdicts(FxHashMap<&'static str, Mutex<Option<bool>>>);
 
 impl Verdicts {
-    pub fn new() -> Self {
-        Self(VARIANTS.iter().map(|variant| (variant.name, Mutex::default())).collect())
+    /// Without trials every variant is trusted, and no verdict is saved.
+    pub fn new(runs_trials: bool) -> Self {
+        Self(VARIANTS.iter().map(|variant| (variant.name, Mutex::new((!runs_trials).then_some(true)))).collect())
     }
 
     /// Whether `variant`, which is of this family, passes its trial. One that does not is set aside.
@@ -49,7 +50,7 @@ impl Verdicts {
 
 /// Runs the variant's trial, unless its verdict is cached, and says what is wrong with it.
 fn fault_of(compiler: &Compiler<'_>, variant: &Variant, family: Family) -> Result<Option<String>> {
-    let can_run = |sample: &SampleProblem| variant.obstacle(&sample.kernel, &compiler.context.capabilities()).is_none();
+    let can_run = |sample: &SampleProblem| variant.obstacle(&sample.kernel, &compiler.context.target).is_none();
     let mut samples = [DType::F32, DType::F16].into_iter().map(|dtype| SampleProblem::ragged(family, dtype));
     // Only limits that were lowered on purpose leave no room for a trial.
     let Some(sample) = samples.find(can_run).filter(|sample| sample.fits(compiler.backend)) else { return Ok(None) };

@@ -48,15 +48,15 @@ impl Tuner {
         candidates: &mut [&'static Variant],
         trusts: impl Fn(&Variant) -> Result<bool>,
     ) -> Result<()> {
-        let capabilities = compiler.context.capabilities();
-        let Some(class) = class_of(kernel, capabilities.is_software) else {
+        let Some(class) = class_of(kernel, compiler.context.is_software()) else {
             return Ok(());
         };
         if !candidates[0].adds_in_sequence() || !trusts(candidates[0])? {
             return Ok(());
         }
-        let suits =
-            |&at: &usize| candidates[at].adds_in_sequence() && candidates[at].misfit(kernel, &capabilities).is_none();
+        let suits = |&at: &usize| {
+            candidates[at].adds_in_sequence() && candidates[at].misfit(kernel, &compiler.context.target).is_none()
+        };
         let places: Vec<usize> =
             [0].into_iter().chain((1..candidates.len()).filter(suits)).take(MAX_TIMED_VARIANTS).collect();
         let variants: Vec<&Variant> = places.iter().map(|&at| candidates[at]).collect();
@@ -98,7 +98,7 @@ fn fastest(compiler: &Compiler<'_>, class: ProductShape, variants: &[&Variant], 
 
 /// Times the variants on `sample`, and returns the index of the fastest that gives the same bits as the first.
 fn time_each(compiler: &Compiler<'_>, sample: &SampleProblem, variants: &[&Variant]) -> Result<usize> {
-    let effort = TIMED_EFFORT[usize::from(compiler.context.capabilities().is_software)];
+    let effort = TIMED_EFFORT[usize::from(compiler.context.is_software())];
     let launches = (effort / sample.kernel.effort()).clamp(1, MAX_LAUNCHES);
     let run = |variant: &Variant| {
         let compiled = compiler.compile(variant, &sample.kernel)?.ok();

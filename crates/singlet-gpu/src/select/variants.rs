@@ -1,10 +1,9 @@
 //! The table of kernel variants: what each requires, where it is at its best, and its template's parameters.
 
-use singlet_ir::DType;
+use singlet_ir::{DType, Feature, Target};
 use singlet_plan::Kernel;
 
-use crate::Feature;
-use crate::device::capabilities::{Capabilities, MATRIX_FEATURES};
+use crate::device::target::MATRIX_FEATURES;
 use crate::shader::{self, Matmul, Needs, Product, Rows, Shader};
 
 /// llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
@@ -39,9 +38,9 @@ enum Shapes {
     Any,
     /// The output has at least this many rows and columns.
     Outputs(usize, usize),
-    /// The output fills the smallest tile, and has too few elements to keep a large GPU busy with larger ones.
+    /// The output fills the smallest tile, and has too few elements to keep the GPU busy with larger ones.
     FewOutputs,
-    /// There are too few rows to keep a large GPU busy with a small workgroup each, as in a batch norm.
+    /// There are too few rows to keep the GPU busy with a small workgroup each, as in a batch norm.
     FewLongRows,
     /// The last axis of a row has at least this many elements.
     RowsFrom(usize),
@@ -143,12 +142,12 @@ impl Variant {
     }
 
     /// Why it cannot run `kernel` on this device.
-    pub fn obstacle(&self, kernel: &Kernel, capabilities: &Capabilities) -> Option<String> {
-        if let Some(missing) = self.requires().iter().find(|&&feature| !capabilities.features.has(feature)) {
+    pub fn obstacle(&self, kernel: &Kernel, target: &Target) -> Option<String> {
+        if let Some(missing) = self.requires().iter().find(|&&feature| !target.features.has(feature)) {
             return Some(format!("it needs the feature `{missing}`"));
         }
         if let Template::Matmul(Matmul::Cooperative { size, .. }) = self.template {
-            if !capabilities.has_matrices_of(size) {
+            if !target.matrix_shapes.contains(&[size; 3]) {
                 return Some(format!("the device has no {size}x{size} matrices of f16"));
             }
             if Product::of(kernel).dtype != DType::F16 {
@@ -160,11 +159,11 @@ impl Variant {
                 Needs { invocations: threads, workgroup_bytes: 0, iterations: 0 }
             }
             Template::Rows(rows) => rows.needs(kernel),
-            Template::Matmul(matmul) => matmul.needs(kernel, capabilities),
+            Template::Matmul(matmul) => matmul.needs(kernel, target),
         };
-        let limits = capabilities.limits;
-        let exceeds = |what: &str, needed: usize, limit: u32| {
-            (needed > limit as usize).then(|| format!("it needs {needed} {what}, and the device has {limit}"))
+        let limits = target.limits;
+        let exceeds = |what: &str, needed: usize, limit: usize| {
+            (needed > limit).then(|| format!("it needs {needed} {what}, and the device has {limit}"))
         };
         exceeds("invocations in a workgroup", invocations, limits.workgroup_invocations)
             .or_else(|| exceeds("bytes of workgroup memory", workgroup_bytes, limits.workgroup_bytes))
@@ -174,18 +173,23 @@ impl Variant {
     }
 
     /// Why it is a poor choice for `kernel` on this device.
-    pub fn misfit(&self, kernel: &Kernel, capabilities: &Capabilities) -> Option<&'static str> {
-        match (self.tuned_for, capabilities.is_software, &self.shapes) {
+    pub fn misfit(&self, kernel: &Kernel, target: &Target) -> Option<&'static str> {
+        match (self.tuned_for, !target.is_hardware(), &self.shapes) {
             (Class::Hardware, true, _) => Some("it is tuned for hardware"),
             (Class::Software, false, _) => Some("it is tuned for software adapters"),
-            _ if capabilities.has_slow_matrices && self.requires().contains(&Feature::Matrix) => {
+            _ if target.has_slow_matrices && self.requires().contains(&Feature::Matrix) => {
                 Some("plain kernels are faster on this make")
+            }
+            _ if matches!(self.template, Template::Matmul(matmul) if matmul.registers() > target.registers) => {
+                Some("its tile would not fit in the registers")
             }
             (.., &Shapes::Outputs(m, n)) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
                 Some("its tile is too large for the output")
             }
-            (.., Shapes::FewOutputs) if !has_few_outputs(kernel) => Some("the output is too large or too thin for it"),
-            (.., Shapes::FewLongRows) if !has_few_long_rows(kernel) => {
+            (.., Shapes::FewOutputs) if !has_few_outputs(kernel, target) => {
+                Some("the output is too large or too thin for it")
+            }
+            (.., Shapes::FewLongRows) if !has_few_long_rows(kernel, target) => {
                 Some("the rows are too many or too short for it")
             }
             (.., &Shapes::RowsFrom(length)) if kernel.shape[kernel.shape.len() - 1] < length => {
@@ -197,8 +201,8 @@ impl Variant {
         }
     }
 
-    pub fn write(&self, kernel: &Kernel, capabilities: &Capabilities) -> Shader {
-        let writer = shader::Writer::new(kernel, capabilities);
+    pub fn write(&self, kernel: &Kernel, target: &Target) -> Shader {
+        let writer = shader::Writer::new(kernel, target);
         match self.template {
             Template::Map { threads, run } => shader::map(writer, threads, run),
             Template::Rows(rows) => rows.write(writer),
@@ -214,13 +218,20 @@ pub fn has_f64(kernel: &Kernel) -> bool {
     bound.chain(kernel.program.iter().map(|value| value.dtype)).any(|dtype| dtype == DType::F64)
 }
 
-fn has_few_outputs(kernel: &Kernel) -> bool {
+/// Whether tiles of 64 by 64 would leave some of the compute units with nothing to do.
+fn has_few_outputs(kernel: &Kernel, target: &Target) -> bool {
     let Product { batches, rows, columns, .. } = Product::of(kernel);
-    rows.min(columns) >= 12 && batches * rows * columns <= 1 << 19
+    rows.min(columns) >= 12 && batches * rows * columns <= target.busy_outputs()
 }
 
-fn has_few_long_rows(kernel: &Kernel) -> bool {
-    kernel.outer_len() <= 512 && kernel.inner_len() >= 3072 && kernel.shape[kernel.shape.len() - 1] >= 48
+/// Whether a small workgroup for each row would not fill the device, and 1,024 invocations would each have enough
+/// elements, lying close enough together, to pay for combining their results.
+fn has_few_long_rows(kernel: &Kernel, target: &Target) -> bool {
+    const ELEMENTS_EACH: usize = 3;
+    const NEIGHBOURS: usize = 48;
+    kernel.outer_len() <= target.workgroups
+        && kernel.inner_len() >= ELEMENTS_EACH * 1024
+        && kernel.shape[kernel.shape.len() - 1] >= NEIGHBOURS
 }
 
 fn reduces_columns(kernel: &Kernel) -> bool {
@@ -237,7 +248,6 @@ mod tests {
 
     use super::*;
     use crate::pipeline::gate;
-    use crate::{AdapterLimits, Features};
 
     /// No software adapter has such matrices, so no test of a real device reaches this variant.
     #[test]
@@ -257,21 +267,12 @@ mod tests {
             program: vec![Value { dtype: DType::F32, instruction: Instruction::Product(1) }],
             stores: vec![Store { operand: 2, value: 0 }],
         };
-        let limits = wgpu::Limits { max_compute_workgroup_storage_size: 48 << 10, ..wgpu::Limits::defaults() };
-        let capabilities = Capabilities {
-            features: Features::of(wgpu::Features::all()),
-            limits: AdapterLimits::of(&limits),
-            is_software: false,
-            subgroup_sizes: [32, 32],
-            matrix_sizes: [false, true],
-            has_slow_matrices: false,
-        };
-        let suits =
-            |variant: &&Variant| variant.family() == "matmul" && variant.obstacle(&kernel, &capabilities).is_none();
+        let target = singlet_ir::Card::H100.target();
+        let suits = |variant: &&Variant| variant.family() == "matmul" && variant.obstacle(&kernel, &target).is_none();
         let variant = VARIANTS.iter().find(suits).unwrap();
         assert_eq!(variant.name, "matmul-cooperative-16");
 
-        let text = gate::completed(&variant.write(&kernel, &capabilities).text, variant.requires());
+        let text = gate::completed(&variant.write(&kernel, &target).text, variant.requires());
         assert!(text.contains("coop_mat16x16"));
         let (module, info) = gate::inspect(&text, variant.requires()).unwrap();
         let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };

@@ -3,13 +3,12 @@
 
 use std::ops::Range;
 
-use singlet_ir::{Arithmetic, DType};
+use singlet_ir::{Arithmetic, DType, Target};
 use singlet_plan::{Family, Kernel};
 
 use super::hooks::{Coordinate, Point};
 use super::template::fill;
 use super::{Needs, Shader, Writer};
-use crate::device::capabilities::Capabilities;
 
 /// The depth of a cooperative product's shared tiles.
 const COOPERATIVE_DEPTH: usize = 32;
@@ -57,7 +56,7 @@ impl Product {
 }
 
 impl Matmul {
-    pub fn needs(self, kernel: &Kernel, capabilities: &Capabilities) -> Needs {
+    pub fn needs(self, kernel: &Kernel, target: &Target) -> Needs {
         let product = Product::of(kernel);
         let number = product.number().dtype().bytes();
         let (invocations, workgroup_bytes, iterations) = match self {
@@ -69,10 +68,19 @@ impl Matmul {
             Self::Thin { rows, columns, slices } => (columns * slices, rows * columns * slices * number, product.depth),
             Self::Cooperative { size, tile } => {
                 let (shared_tile, strip) = (tile * (COOPERATIVE_DEPTH + 8) * 2, 2 * size * tile * 4);
-                (4 * capabilities.subgroup_sizes[1], 2 * shared_tile + strip, product.depth)
+                (4 * target.subgroup_widths[1], 2 * shared_tile + strip, product.depth)
             }
         };
         Needs { invocations, workgroup_bytes, iterations }
+    }
+
+    /// A guess at the registers of one invocation: its sums, as many again for the operands that are in flight, and its
+    /// addresses. Intel's and Apple's compilers spill a span of 8, and no smaller one.
+    pub fn registers(self) -> usize {
+        match self {
+            Self::Workgroup { span, .. } => 2 * span * span + 16,
+            _ => 16,
+        }
     }
 
     pub fn write(self, mut writer: Writer<'_>) -> Shader {
@@ -89,7 +97,7 @@ impl Matmul {
 
     /// Declares the template's constants, and returns its text and the rows and columns of a workgroup's tile.
     fn instantiate(self, writer: &mut Writer<'_>, product: &Product, along_k: [bool; 2]) -> (String, [usize; 2]) {
-        let [narrowest, widest] = writer.capabilities.subgroup_sizes;
+        let [narrowest, widest] = writer.target.subgroup_widths;
         let constants = &mut writer.constants;
         let shared_tiles = |threads: usize, tile: usize, depth: usize| {
             [("THREADS", threads), ("TILE", tile), ("DEPTH", depth), ("FETCHES", tile * depth / 4 / threads)]

@@ -16,11 +16,10 @@ use std::fmt::Display;
 pub use map::{indexed, map};
 pub use matmul::{Matmul, Product};
 pub use rows::Rows;
+use singlet_ir::Target;
 use singlet_plan::Kernel;
 pub use template::instantiate;
 pub use uniforms::{Form, Uniforms};
-
-use crate::device::capabilities::Capabilities;
 
 pub struct Shader {
     pub text: String,
@@ -40,7 +39,7 @@ pub struct Needs {
 /// A shader in the making.
 pub struct Writer<'a> {
     kernel: &'a Kernel,
-    capabilities: Capabilities,
+    target: &'a Target,
     /// The shader may use WGSL's own f16.
     has_f16: bool,
     uniforms: Uniforms,
@@ -50,15 +49,8 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(kernel: &'a Kernel, capabilities: &Capabilities) -> Self {
-        Self {
-            kernel,
-            capabilities: *capabilities,
-            has_f16: false,
-            uniforms: Uniforms::default(),
-            constants: Vec::new(),
-            hooks: Vec::new(),
-        }
+    pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
+        Self { kernel, target, has_f16: false, uniforms: Uniforms::default(), constants: Vec::new(), hooks: Vec::new() }
     }
 
     fn constant(&mut self, name: &'static str, value: usize) {
@@ -80,7 +72,7 @@ impl<'a> Writer<'a> {
     }
 
     fn finish(mut self, template: &str, workgroups: usize) -> Shader {
-        let height = workgroups.div_ceil(self.capabilities.limits.workgroups_per_axis as usize);
+        let height = workgroups.div_ceil(self.target.limits.workgroups_per_axis);
         let width = workgroups.div_ceil(height);
         self.fixed("grid_width", width);
         let main = instantiate(template, &self.constants);

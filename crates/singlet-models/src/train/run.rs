@@ -224,9 +224,10 @@ impl<'a> Run<'a> {
             // A run that is over needs only its model, which is smaller and may still fit.
             if interrupted { saved } else { tolerate_failed_save(saved) }?;
         }
+        let is_dry_run = trainer.device.is_dry_run();
         let summary = trainer.finish()?;
         self.own_destination().map(|destination| model.save(destination)).transpose()?;
-        if !interrupted {
+        if !interrupted && !is_dry_run {
             evaluation::warn_if_nothing_was_learnt(model.task(), &summary, self.training, self.held_out);
         }
         Ok(Summary { interrupted, ..summary })

@@ -6,6 +6,7 @@ use singlet_ir::{DType, Node, Result, State};
 
 use super::Executor;
 use crate::pool::Lease;
+use crate::profile::Identity;
 use crate::{Arguments, Buffer, KernelTime, Place, Prepared, Unsupported};
 
 impl Executor {
@@ -55,7 +56,9 @@ impl Executor {
             }
             let (profiler, name) = (self.profiler.clone(), self.device().variant(kernel));
             let describe = move || KernelTime::custom(name, dtype, vec![len], bytes);
-            let stopwatch = move |start, took| profiler.add((None, name), describe, Place::Device, start, took);
+            let stopwatch = move |start, took| {
+                profiler.add(Identity::Named(name, Vec::new()), describe, Place::Device, start, took)
+            };
             self.device().launch_timed(kernel, &arguments, Box::new(stopwatch))
         })?;
         let report = &mut self.turn.lock().report;

@@ -11,13 +11,15 @@ use rustc_hash::FxBuildHasher;
 use singlet_ir::{DType, Error, Node, Result, State};
 use smallvec::SmallVec;
 
+use crate::dry_run::DryRun;
+use crate::expand::expand;
 use crate::lower::lower;
-use crate::plan::{Launch, Plan, Step};
+use crate::outline::Outline;
+use crate::plan::{Launch, Plan, Step, Work};
 use crate::pool::{Lease, Pool};
-use crate::trace::{Outline, Trace};
-use crate::{
-    Arguments, Backend, Fallback, Kernel, KernelTime, Limits, Place, Profiler, Report, Transfer, Unsupported, fusion,
-};
+use crate::profile::Identity;
+use crate::trace::Trace;
+use crate::{Arguments, Backend, Fallback, Kernel, KernelTime, Place, Profiler, Report, Transfer, Unsupported, fusion};
 
 /// Bounds the plan cache by the total size of the graphs in it, since one plan can have three ops or thirty thousand.
 const MAX_CACHED_OPS: usize = 1 << 18;
@@ -34,6 +36,8 @@ pub struct Settings {
     pub memory_limit: Option<usize>,
     /// Whether several ops may share a kernel.
     pub fuse: bool,
+    /// Whether to plan, compile and count, but run nothing.
+    pub dry_run: bool,
 }
 
 /// Computes nodes on one device. Threads take turns.
@@ -68,6 +72,8 @@ struct Turn {
 impl Executor {
     /// An executor for `device`, which falls back to `host`.
     pub fn new(device: Box<dyn Backend>, host: Box<dyn Backend>, settings: Settings, profiler: Arc<Profiler>) -> Self {
+        let dry = |backend| if settings.dry_run { Box::new(DryRun(backend)) as Box<dyn Backend> } else { backend };
+        let (device, host) = (dry(device), dry(host));
         profiler.name_device(device.name());
         let report = Report { device: device.name().into(), ..Report::default() };
         Self {
@@ -83,9 +89,9 @@ impl Executor {
         self.device().name()
     }
 
-    /// What one kernel may ask of the device.
-    pub fn limits(&self) -> Limits {
-        self.device().limits()
+    /// Whether nothing is run, so that every value read is 0.
+    pub fn is_dry_run(&self) -> bool {
+        self.settings.dry_run
     }
 
     /// The most bytes that the device may hold, if it was opened with a limit.
@@ -167,9 +173,9 @@ impl Executor {
         let run = || self.run(&plan, &leases, &offsets, &scalars).and_then(|()| preview(&plan, &leases, &nodes));
         let outcome = self.profiler.span("host", || format!("encode {} steps", plan.steps.len()), run);
         turn.report.add(&plan, self.settings.fallback);
-        for &(value, slot) in &plan.results {
+        for &(node, slot) in &plan.results {
             let state = outcome.clone().map_or_else(State::Failed, |()| State::Ready(leases[slot].clone()));
-            *nodes[value].state() = state;
+            *nodes[node].state() = state;
         }
         outcome
     }
@@ -185,9 +191,10 @@ impl Executor {
     /// The kernels that a flush of `roots` would ask the device for. Nothing is compiled or run.
     pub fn kernels(&self, roots: &[Arc<Node>]) -> Result<Vec<Kernel>> {
         let _turn = self.turn.lock();
-        let graph = Trace::of(roots)?.outline.graph();
-        let groups = fusion::groups(&graph, self.limits(), self.settings.fuse);
-        Ok(groups.iter().map(|group| lower(&graph, group, self.limits().binding_bytes, |_| false).kernel).collect())
+        let target = self.device().target();
+        let (graph, _) = expand(&Trace::of(roots)?.outline, target, &|_, _| None)?;
+        let groups = fusion::groups(&graph, target, self.settings.fuse);
+        Ok(groups.iter().map(|group| lower(&graph, group, target.limits.binding_bytes, |_| false).kernel).collect())
     }
 
     /// Waits until all the work that has been flushed is done.
@@ -239,14 +246,14 @@ impl Executor {
         if let Some(plan) = turn.plans.get(&outline) {
             return Ok(plan.clone());
         }
-        let make = || Plan::new(&outline.graph(), self.pools.each_ref().map(|pool| &*pool.backend), self.settings.fuse);
-        let plan = Arc::new(self.profiler.span("host", || format!("plan {} ops", outline.len()), make)?);
+        let make = || Plan::new(&outline, self.pools.each_ref().map(|pool| &*pool.backend), self.settings.fuse);
+        let plan = Arc::new(self.profiler.span("host", || format!("plan {} ops", outline.entries()), make)?);
         turn.report.plans += 1;
-        turn.cached_ops += outline.len();
+        turn.cached_ops += plan.primitives;
         while turn.cached_ops > MAX_CACHED_OPS
-            && let Some((evicted, _)) = turn.plans.pop_lru()
+            && let Some((_, evicted)) = turn.plans.pop_lru()
         {
-            turn.cached_ops -= evicted.len();
+            turn.cached_ops -= evicted.primitives;
         }
         turn.plans.put(outline, plan.clone());
         Ok(plan)
@@ -259,7 +266,7 @@ impl Executor {
         };
         let mut fresh = [lease(Place::Device)?.into_iter(), lease(Place::Host)?.into_iter()];
         let leases = plan.slots.iter().map(|slot| match slot.stored {
-            Some(value) => Lease::of(&nodes[value]),
+            Some(node) => Lease::of(&nodes[node]),
             None => fresh[slot.place as usize].next(),
         });
         Ok(leases.collect::<Option<_>>().expect("every slot is stored or leased"))
@@ -269,6 +276,12 @@ impl Executor {
         for step in &plan.steps {
             match step {
                 Step::Launch(launch) => self.launch(launch, leases, offsets, scalars)?,
+                Step::Transition(slots) => {
+                    let on_device =
+                        slots.iter().map(|&slot| &leases[slot]).filter(|lease| lease.place() == Place::Device);
+                    self.device().transition(&on_device.map(|lease| &lease.buffer).collect::<SmallVec<[_; 8]>>())?;
+                }
+                Step::Submit => self.device().submit()?,
                 &Step::Copy { from, to, bytes } => {
                     let (from, to) = (&leases[from], &leases[to]);
                     if from.place() == to.place() {
@@ -289,19 +302,24 @@ impl Executor {
     }
 
     fn launch(&self, launch: &Launch, leases: &[Arc<Lease>], offsets: &[isize], scalars: &[f64]) -> Result<()> {
-        let offset = |&(index, shift): &(Option<usize>, isize)| index.map_or(0, |index| offsets[index]) + shift;
         let buffers: SmallVec<[_; 8]> = launch.buffers.iter().map(|&slot| &leases[slot].buffer).collect();
-        let offsets: SmallVec<[_; 16]> = launch.offsets.iter().map(offset).collect();
-        let scalars: SmallVec<[_; 16]> = launch.scalars.iter().map(|&value| scalars[value]).collect();
+        let offsets: SmallVec<[_; 16]> = launch.offsets.iter().map(|offset| offset.get(offsets)).collect();
+        let scalars: SmallVec<[_; 16]> = launch.scalars.iter().map(|number| number.get(scalars)).collect();
         let arguments = Arguments { buffers: &buffers, offsets: &offsets, scalars: &scalars };
         let backend = &self.pools[launch.place as usize].backend;
         if !self.profiler.is_listening() {
             return backend.launch(&launch.prepared, &arguments);
         }
-        let (profiler, kernel) = (self.profiler.clone(), launch.kernel.clone());
+        let (profiler, work) = (self.profiler.clone(), launch.work.clone());
         let (variant, place) = (backend.variant(&launch.prepared), launch.place);
-        let stopwatch = move |start, took| {
-            profiler.add((Some(kernel.clone()), variant), || KernelTime::of(&kernel, variant), place, start, took);
+        let stopwatch = move |start, took| match work {
+            Work::Kernel(kernel) => {
+                let describe = || KernelTime::of(&kernel, variant);
+                profiler.add(Identity::Kernel(kernel.clone(), variant), describe, place, start, took);
+            }
+            Work::Claim(time) => {
+                profiler.add(Identity::Named(time.family, time.shape.clone()), || (*time).clone(), place, start, took);
+            }
         };
         backend.launch_timed(&launch.prepared, &arguments, Box::new(stopwatch))
     }
@@ -331,8 +349,8 @@ impl Drop for Workspace<'_> {
 /// Sends a plan's small results to the host, so that reading one takes no submission of its own.
 fn preview(plan: &Plan, leases: &[Arc<Lease>], nodes: &[Arc<Node>]) -> Result<()> {
     let mut previews = 0;
-    for &(value, slot) in &plan.results {
-        let (lease, bytes) = (&leases[slot], nodes[value].len * nodes[value].dtype.bytes());
+    for &(node, slot) in &plan.results {
+        let (lease, bytes) = (&leases[slot], nodes[node].len * nodes[node].dtype.bytes());
         let is_wanted = bytes <= MAX_PREVIEW_BYTES && previews < MAX_PREVIEWS;
         previews += usize::from(is_wanted);
         // A result that was written in place must not inherit the preview of what was there.

@@ -7,8 +7,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashMap;
-use singlet_ir::{Node, State};
+use rustc_hash::{FxHashMap, FxHashSet};
+use singlet_ir::{Node, Producer, State};
 use singlet_plan::size_class;
 
 use super::Open;
@@ -38,9 +38,10 @@ pub fn note_flush() {
 }
 
 impl Device {
-    pub(crate) fn note_recorded(&self, node: &Arc<Node>) {
+    /// `ops` is how many primitives the node stands for.
+    pub(crate) fn note_recorded(&self, node: &Arc<Node>, ops: usize) {
         let may_flush = MAY_FLUSH.get();
-        let has_too_many_ops = RECORDED_SINCE_FLUSH.replace(RECORDED_SINCE_FLUSH.get() + 1) >= MAX_PENDING_OPS;
+        let has_too_many_ops = RECORDED_SINCE_FLUSH.replace(RECORDED_SINCE_FLUSH.get() + ops) >= MAX_PENDING_OPS;
         let mut overdue = BACKLOGS.with_borrow_mut(|backlogs| {
             let backlog = Backlog::of(self, backlogs);
             let overdue = if may_flush { backlog.overdue(self, has_too_many_ops) } else { Vec::new() };
@@ -126,9 +127,14 @@ impl Census {
         let mut unvisited: Vec<Arc<Node>> = pending.iter().filter_map(Weak::upgrade).collect();
         // Each node by its id, with the number of views of it that pending ops have.
         let mut found: FxHashMap<u64, _> = unvisited.iter().map(|node| (node.id, (node.clone(), 0))).collect();
+        let mut calls = FxHashSet::default();
         while let Some(node) = unvisited.pop() {
-            let State::Pending { inputs, .. } = &*node.state() else { continue };
-            for input in inputs {
+            let State::Pending(producer) = &*node.state() else { continue };
+            // The outputs of a composite share its views.
+            if matches!(producer, Producer::Output(call, _) if !calls.insert(call.id)) {
+                continue;
+            }
+            for input in producer.inputs() {
                 let (_, uses) = found.entry(input.node.id).or_insert_with(|| {
                     unvisited.push(input.node.clone());
                     (input.node.clone(), 0)
@@ -142,7 +148,7 @@ impl Census {
             let has_other_holders = Arc::strong_count(&node) > uses + 1;
             match &*node.state() {
                 State::Ready(_) if !has_other_holders => census.held_bytes += size_class(node.len * node.dtype.bytes()),
-                State::Pending { op, .. } if has_other_holders && !op.is_generated() => {
+                State::Pending(producer) if has_other_holders && !producer.is_generated() => {
                     census.wanted.push(node.clone())
                 }
                 _ => {}

@@ -48,7 +48,7 @@ impl Device {
     }
 
     fn new(gpu: Option<Gpu>, options: &DeviceOptions, profiler: Arc<Profiler>, choice: String) -> Self {
-        let backend = gpu.clone().map_or_else(|| Box::new(Cpu::new()) as Box<dyn Backend>, |gpu| Box::new(gpu));
+        let backend = gpu.clone().map_or_else(|| Box::new(options.cpu()) as Box<dyn Backend>, |gpu| Box::new(gpu));
         let executor = Executor::new(backend, Box::new(Cpu::new()), options.settings(), profiler);
         Self(Arc::new(Open { executor, gpu, choice, nan_tracer: options.traces_non_finite.then(NanTracer::default) }))
     }
@@ -61,6 +61,11 @@ impl Device {
     /// Whether this is the CPU backend. A software adapter is not.
     pub fn is_cpu(&self) -> bool {
         self.0.gpu.is_none()
+    }
+
+    /// Whether it was opened for a [dry run](DeviceOptions::dry_run), so that its values mean nothing.
+    pub fn is_dry_run(&self) -> bool {
+        self.0.executor.is_dry_run()
     }
 
     /// Why this device was chosen, as a clause such as "wgpu found no adapter".

@@ -3,11 +3,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use singlet_cpu::Cpu;
 use singlet_gpu::{Gpu, Request, wgpu};
 use singlet_plan::{Profiler, Settings};
 
 use crate::distributed::adapter_of_this_rank;
-use crate::{AdapterKind, Device, Error, Fallback, Feature, LimitSet, Result, adapters};
+use crate::{AdapterKind, Card, Device, Error, Fallback, Feature, LimitSet, Result, adapters};
 
 pub const CPU_WAS_ASKED: &str = "the CPU was asked for";
 
@@ -53,8 +54,8 @@ impl DeviceOptions {
     }
 
     /// The defaults, changed by `SINGLET_DEVICE`, `SINGLET_DISABLE`, `SINGLET_LIMITS`, `SINGLET_MEMORY_LIMIT`,
-    /// `SINGLET_FALLBACK`, `SINGLET_EMIT_SHADERS`, `SINGLET_PROFILE`, `SINGLET_CACHE`, `SINGLET_AUTOTUNE` and
-    /// `SINGLET_DEBUG_NAN`.
+    /// `SINGLET_FALLBACK`, `SINGLET_EMIT_SHADERS`, `SINGLET_PROFILE`, `SINGLET_CACHE`, `SINGLET_AUTOTUNE`,
+    /// `SINGLET_DEBUG_NAN`, `SINGLET_PLAN_FOR` and `SINGLET_DRY_RUN`.
     pub fn from_env() -> Result<Self> {
         let features = |list: &str| list.split(',').filter(|name| !name.trim().is_empty()).map(str::parse).collect();
         let request = Request {
@@ -63,6 +64,8 @@ impl DeviceOptions {
             emit_shaders: path_variable("SINGLET_EMIT_SHADERS"),
             cache: path_variable("SINGLET_CACHE"),
             autotune: variable("SINGLET_AUTOTUNE", switch)?,
+            plan_for: variable("SINGLET_PLAN_FOR", str::parse)?,
+            dry_run: variable("SINGLET_DRY_RUN", switch)?.unwrap_or(false),
             ..Request::default()
         };
         Ok(Self {
@@ -139,6 +142,26 @@ impl DeviceOptions {
     /// op that it came from. Each op is then run and read back on its own, which is slow.
     pub fn debug_nan(self, is_on: bool) -> Self {
         Self { traces_non_finite: is_on, ..self }
+    }
+
+    /// Uses the schedule and the kernels that `card` would get, as far as the device can run them, and warns of what it
+    /// cannot. The device is opened without the features that the card lacks.
+    pub fn plan_for(mut self, card: Card) -> Self {
+        self.request.plan_for = Some(card);
+        self
+    }
+
+    /// With `true`, the device plans, compiles and counts, but runs no kernel. Every value then reads as 0, and none can
+    /// be saved.
+    pub fn dry_run(mut self, is_on: bool) -> Self {
+        self.request.dry_run = is_on;
+        self
+    }
+
+    /// Whether these options ask for a [dry run](Self::dry_run).
+    #[doc(hidden)]
+    pub fn is_dry_run(&self) -> bool {
+        self.request.dry_run
     }
 
     /// Rewrites the WGSL of a variant or a family, to test what happens when a driver miscompiles it.
@@ -227,12 +250,33 @@ impl DeviceOptions {
         }
         let profiler = Arc::new(self.profile.as_deref().map(Profiler::tracing).transpose()?.unwrap_or_default());
         let gpu = gpu.map(|request| Gpu::open(&request, profiler.clone())).transpose()?;
-        Ok(Device::new(gpu, self, profiler, choice))
+        let device = Device::new(gpu, self, profiler, choice);
+        self.warn_of_pretence(&device);
+        Ok(device)
+    }
+
+    fn warn_of_pretence(&self, device: &Device) {
+        match (self.request.plan_for, device.gpu()) {
+            (Some(card), None) => tracing::warn!("the CPU follows the schedule for {card}, but cannot run its kernels"),
+            (Some(card), Some(gpu)) if !gpu.shortfalls(card).is_empty() => {
+                let (name, shortfalls) = (device.name(), gpu.shortfalls(card).join(", "));
+                tracing::warn!("planning for {card}, but without what \"{name}\" lacks: {shortfalls}");
+            }
+            _ => {}
+        }
+        if self.request.dry_run {
+            tracing::warn!("this is a dry run: no kernel runs, so its values mean nothing and no model is saved");
+        }
+    }
+
+    /// The CPU backend, as the device itself.
+    pub(super) fn cpu(&self) -> Cpu {
+        self.request.plan_for.map_or_else(Cpu::new, |card| Cpu::with_target(card.target()))
     }
 
     pub(super) fn settings(&self) -> Settings {
         let memory_limit = self.memory_limit.map(|limit| usize::try_from(limit.0).unwrap_or(usize::MAX));
-        Settings { fallback: self.fallback, memory_limit, fuse: !self.is_unfused }
+        Settings { fallback: self.fallback, memory_limit, fuse: !self.is_unfused, dry_run: self.request.dry_run }
     }
 }
 

@@ -198,6 +198,11 @@ impl Gradients {
         self.tensors.get(&variable.id())
     }
 
+    /// What every gradient has yet to be multiplied by.
+    pub(crate) fn factor(&self) -> Option<&Tensor> {
+        self.factor.as_ref()
+    }
+
     /// Applies the waiting factor, without rounding the result to a half type.
     pub(crate) fn scaled(&self, gradient: &Tensor) -> Result<Tensor> {
         let gradient = gradient.widened();

@@ -1,23 +1,18 @@
 //! Activation functions. Each has its gradient in closed form, so that only its input, or its output, is saved.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use singlet_ir::composite::{Activation, Gradient};
 
+use super::backward::Backward;
+use super::binary::floating;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Operand, Result, Tensor};
-
-/// `sqrt(2 / pi)`.
-const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-const GELU_CUBIC: f64 = 0.044715;
-/// From here on the slope of either GELU is 0 or 1 even in f64. Past it, `0 * x^3` could become NaN.
-const GELU_FLAT: f64 = 40.0;
 
 impl Tensor {
     /// `max(x, 0)`, whose gradient at 0 is 0.
     pub fn relu(&self) -> Result<Tensor> {
         let _origin = Origin::forward("relu");
-        let y = self.detach().maximum(0)?;
-        Ok(y.clone().with_gradient(self, [&y], |g, [y]| y.le(0.0)?.select(0.0, g)))
+        if self.dtype().is_float() { Ok(self.activated(Activation::Relu)) } else { self.maximum(0) }
     }
 
     /// `x` where it is positive, and elsewhere `negative_slope * x`.
@@ -65,42 +60,27 @@ impl Tensor {
     /// GELU in its exact form, `x/2 * (1 + erf(x / sqrt(2)))`.
     pub fn gelu(&self) -> Result<Tensor> {
         let _origin = Origin::forward("gelu");
-        fn cdf(x: &Tensor) -> Result<Tensor> {
-            x.mul(FRAC_1_SQRT_2)?.erf()?.add(1.0)?.mul(0.5)
-        }
-        self.activation(
-            |x| x.mul(cdf(x)?),
-            |x| cdf(x)?.add(x.square()?.mul(-0.5)?.exp()?.mul(0.5 * GELU_SCALE)?.mul(x)?),
-        )
+        Ok(self.activated(Activation::Gelu))
     }
 
     /// GELU in its tanh form, `x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x^3)))`, as in Flan-T5 and GPT-2.
     pub fn gelu_tanh(&self) -> Result<Tensor> {
         let _origin = Origin::forward("gelu_tanh");
-        fn tanh_term(x: &Tensor) -> Result<Tensor> {
-            x.square()?.mul(GELU_SCALE * GELU_CUBIC)?.add(GELU_SCALE)?.mul(x)?.tanh()
-        }
-        self.activation(
-            |x| x.mul(0.5)?.mul(tanh_term(x)?.add(1.0)?),
-            |x| {
-                let x = x.maximum(-GELU_FLAT)?.minimum(GELU_FLAT)?;
-                let tanh = tanh_term(&x)?;
-                let inner_slope = x.square()?.mul(3.0 * GELU_SCALE * GELU_CUBIC)?.add(GELU_SCALE)?;
-                tanh.square()?.subtracted_from(1.0)?.mul(inner_slope)?.mul(&x)?.add(tanh.add(1.0)?)?.mul(0.5)
-            },
-        )
+        Ok(self.activated(Activation::GeluTanh))
     }
 
     /// `x * sigmoid(x)`.
     pub fn silu(&self) -> Result<Tensor> {
         let _origin = Origin::forward("silu");
-        self.activation(
-            |x| x.mul(x.sigmoid()?),
-            |x| {
-                let sigmoid = x.sigmoid()?;
-                sigmoid.subtracted_from(1.0)?.mul(x)?.add(1.0)?.mul(sigmoid)
-            },
-        )
+        Ok(self.activated(Activation::Silu))
+    }
+
+    fn activated(&self, activation: Activation) -> Tensor {
+        let x = self.cast(floating(self.dtype()));
+        let [y] = Tensor::call_for(activation, &[Some(&x)], &[]);
+        // The next layer saves ReLU's result anyway.
+        let saved = if activation == Activation::Relu { &y } else { &x };
+        Backward::new(Gradient(activation), &[Some(saved)], &[]).attach(y.clone(), &[Some(&x)])
     }
 
     fn activation(
@@ -111,4 +91,12 @@ impl Tensor {
         let y = self.detach().in_floats(function)?;
         Ok(y.with_gradient(self, [self], move |g, [x]| g.widened().mul(slope(&x.widened())?)))
     }
+}
+
+/// The gradient of `x`, in its dtype. For ReLU, the result serves as well as `x`.
+pub fn activation_backward(g: &Tensor, x: &Tensor, activation: Activation) -> Result<Tensor> {
+    const OP: &str = "activation_backward";
+    x.require_float(OP)?;
+    let [to_x] = Backward::new(Gradient(activation), &[Some(x)], &[]).apply_checked(OP, g, x.shape())?;
+    Ok(to_x)
 }

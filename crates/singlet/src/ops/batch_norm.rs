@@ -1,6 +1,7 @@
-use singlet_ir::Dims;
+use singlet_ir::Scalar;
+use singlet_ir::composite::{BatchNorm, Gradient};
 
-use super::moments::Moments;
+use super::Backward;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Result, Tensor};
@@ -66,58 +67,70 @@ impl Tensor {
         bias: Option<&Tensor>,
         options: BatchNormOptions,
     ) -> Result<(Tensor, Option<RunningStatistics>)> {
-        const OP: &str = "batch_norm";
         let _origin = Origin::forward(OP);
-        let BatchNormOptions { running, is_training, momentum, eps } = options;
-        let old = [running.as_ref().map(|old| &old.mean), running.as_ref().map(|old| &old.variance)];
-        let channel_shape = self.channel_shape(OP, &[weight, bias, old[0], old[1]])?;
-        let axes: Dims = (0..self.rank()).filter(|&axis| axis != 1).collect();
-        let count = self.count(&axes);
+        let (composite, x) = (BatchNorm { is_training: options.is_training }, self.widened());
+        let ([y, mean, rstd], running) = normalize(self, &x, [weight, bias], options)?;
+        let backward = Backward::new(Gradient(composite), &[Some(&x), Some(&mean), Some(&rstd), weight], &[]);
+        Ok((backward.attach(y, &[Some(&x), weight, bias]).cast(Policy::Full.apply(self.dtype())), running))
+    }
+}
 
-        // Every path from the input starts at `x`, so that the parts of its gradient add up before they are rounded.
-        let x = self.widened();
-        let per_channel = |values: &Tensor| values.cast(x.dtype()).reshaped(&channel_shape);
-        let (mean, variance) = match &running {
-            _ if is_training && count == 1 => {
-                return Err(Tensor::refuse(OP, &[self], "training needs more than one value in each channel"));
-            }
-            _ if is_training && count == 0 => (x.zeros_shaped(&channel_shape), x.zeros_shaped(&channel_shape)),
-            _ if is_training => {
-                let Moments { mean, squares } = x.moments(&axes)?;
-                (mean, squares.div(count as f64)?)
-            }
-            Some(old) => (per_channel(&old.mean.detach()), per_channel(&old.variance.detach())),
-            None => return Err(Tensor::refuse(OP, &[self], "outside training it needs running statistics")),
-        };
-        let scale = variance.add(eps)?.rsqrt()?;
-        let scale = weight.map_or(Ok(scale.clone()), |weight| scale.mul(per_channel(weight)))?;
-        let y = x.normalized(&mean, &scale, bias.map(per_channel).as_ref())?;
+const OP: &str = "batch_norm";
 
-        let blend = |old: &Tensor, batch: &Tensor, share: f64| -> Result<Tensor> {
-            let batch = batch.detach().reshaped(old.shape()).mul(share)?;
-            Ok(old.detach().widened().mul(1.0 - momentum)?.add(batch)?.cast(old.dtype()))
-        };
-        let running = match running {
-            Some(old) if is_training && count > 0 => Some(RunningStatistics {
-                mean: blend(&old.mean, &mean, momentum)?,
-                variance: blend(&old.variance, &variance, momentum * count as f64 / (count - 1) as f64)?,
-            }),
-            unchanged => unchanged,
-        };
-        Ok((y.cast(Policy::Full.apply(self.dtype())), running))
+/// The result, the mean and the reciprocal of the standard deviation that it used, and the running statistics.
+pub fn batch_norm(
+    x: &Tensor,
+    weight: Option<&Tensor>,
+    bias: Option<&Tensor>,
+    options: BatchNormOptions,
+) -> Result<([Tensor; 3], Option<RunningStatistics>)> {
+    normalize(x, &x.detach().widened(), [weight, bias], options)
+}
+
+/// The gradients of `x`, the weight and the bias, from the mean and the reciprocal that [`batch_norm`] gave.
+pub fn batch_norm_backward(
+    g: &Tensor,
+    x: &Tensor,
+    statistics: [&Tensor; 2],
+    weight: Option<&Tensor>,
+    is_training: bool,
+) -> Result<[Tensor; 3]> {
+    const OP: &str = "batch_norm_backward";
+    let [mean, rstd] = statistics.map(Some);
+    x.channels(OP, &[mean, rstd, weight])?;
+    let x = x.detach().widened();
+    Backward::new(Gradient(BatchNorm { is_training }), &[Some(&x), mean, rstd, weight], &[]).apply_checked(
+        OP,
+        g,
+        x.shape(),
+    )
+}
+
+/// `wide` is `x` in f32 or f64.
+fn normalize(
+    x: &Tensor,
+    wide: &Tensor,
+    [weight, bias]: [Option<&Tensor>; 2],
+    options: BatchNormOptions,
+) -> Result<([Tensor; 3], Option<RunningStatistics>)> {
+    let BatchNormOptions { running, is_training, momentum, eps } = options;
+    let old = [running.as_ref().map(|old| &old.mean), running.as_ref().map(|old| &old.variance)];
+    x.channels(OP, &[weight, bias, old[0], old[1]])?;
+    let count = x.shape()[0] * x.shape()[2..].iter().product::<usize>();
+    if is_training && count == 1 {
+        return Err(Tensor::refuse(OP, &[x], "training needs more than one value in each channel"));
+    }
+    if !is_training && running.is_none() {
+        return Err(Tensor::refuse(OP, &[x], "outside training it needs running statistics"));
     }
 
-    /// `(self - mean) * scale + bias`. Nothing of this tensor's size is saved but itself, and the gradient is summed
-    /// over each channel twice, not once for each of the three.
-    fn normalized(&self, mean: &Tensor, scale: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        // The mean and the bias both only shift the result, so their gradients pass through one stand-in.
-        let shift = self.zeros_shaped(mean.shape()).with_gradient(mean, [scale], |g, [scale]| g.mul(scale)?.neg());
-        let shift = bias.into_iter().fold(shift, |shift, bias| shift.with_gradient(bias, [], |g, []| Ok(g.clone())));
-        let y = self.detach().sub(mean.detach())?.mul(scale.detach())?;
-        Ok(bias
-            .map_or(Ok(y.clone()), |bias| y.add(bias.detach()))?
-            .with_gradient(self, [scale], |g, [scale]| g.mul(scale))
-            .with_gradient(scale, [self, mean], |g, [x, mean]| x.sub(mean)?.mul(g))
-            .with_gradient(&shift, [], |g, []| Ok(g.clone())))
-    }
+    // An empty batch says nothing of the statistics.
+    let [old_mean, old_variance] = if is_training && count == 0 { [None; 2] } else { old };
+    let shares = [1.0 - momentum, momentum, momentum * count as f64 / (count as f64 - 1.0)];
+    let scalars = [eps, shares[0], shares[1], shares[2]].map(|number| Some(Scalar::new(number, wide.dtype())));
+    let inputs = [Some(wide), weight, bias, old_mean, old_variance];
+    let mut outputs = Tensor::call(BatchNorm { is_training }, &inputs, &scalars).into_iter();
+    let results = std::array::from_fn(|_| outputs.next().expect("a batch norm has three results"));
+    let updated = outputs.next().zip(outputs.next()).map(|(mean, variance)| RunningStatistics { mean, variance });
+    Ok((results, updated.or(running)))
 }

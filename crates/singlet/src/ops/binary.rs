@@ -1,11 +1,9 @@
 //! Pointwise functions of two or three operands, which broadcast.
 
-use singlet_ir::Pointwise;
+use singlet_ir::{Pointwise, broadcast_shapes};
 
-use super::unary::wide;
 use crate::autocast::Policy;
 use crate::origin::Origin;
-use crate::tensor::broadcast_shapes;
 use crate::{DType, Error, Operand, Result, Tensor};
 
 impl Tensor {
@@ -32,7 +30,7 @@ impl Tensor {
             Tensor::require_broadcast(op, &[self, other])?;
         }
         let dtype = adjust(other.result_dtype_beside(self));
-        Ok((self.cast(wide(dtype)), other.into_tensor(wide(dtype), self), dtype))
+        Ok((self.cast(dtype.widened()), other.into_tensor(dtype.widened(), self), dtype))
     }
 
     /// `self + other`. On truth values, "or".

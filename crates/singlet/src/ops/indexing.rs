@@ -3,7 +3,6 @@
 
 use singlet_ir::Dims;
 
-use super::unary::wide;
 use crate::origin::Origin;
 use crate::{DType, Result, Tensor};
 
@@ -82,7 +81,7 @@ impl Tensor {
         let scaled = if alpha == 1.0 {
             slices
         } else {
-            slices.widened().mul(Tensor::full(&[], alpha, wide(dtype), self.device())?)?
+            slices.widened().mul(Tensor::full(&[], alpha, dtype.widened(), self.device())?)?
         };
         Ok(base.scattered(axis, &names, &scaled).cast(dtype).reshaped(self.shape()))
     }
@@ -97,7 +96,7 @@ impl Tensor {
 
     fn scattered(&self, axis: usize, index: &Tensor, values: &Tensor) -> Tensor {
         let dtype = self.dtype().promote(values.dtype());
-        let [base, values] = [self, values].map(|tensor| tensor.cast(wide(dtype).promote(DType::I32)));
+        let [base, values] = [self, values].map(|tensor| tensor.cast(dtype.widened().promote(DType::I32)));
         base.put_adding(axis, index, &values)
             .with_gradient(&base, [], |g, []| Ok(g.clone()))
             .with_gradient(&values, [index], move |g, [index]| Ok(g.take(axis, index)))

@@ -1,6 +1,6 @@
 //! Ops that build one tensor from parts.
 
-use singlet_ir::{Dims, Layout};
+use singlet_ir::{Dims, Layout, View};
 
 use crate::{DType, Integer, Result, Tensor};
 
@@ -31,20 +31,13 @@ impl Tensor {
             return Ok(first.clone());
         }
 
-        // Each part is written into its place by the kernel that computes it.
-        let template = first.constant(0.0, dtype);
-        let room = match Tensor::checked_len("cat", &shape)? {
-            0 => template.broadcast(&shape),
-            _ => template.blank(&shape, &first.layout().memory_order()),
-        };
-        let places = parts
-            .iter()
-            .scan(0, |end, part| Some((std::mem::replace(end, *end + part.shape()[axis]), part.shape()[axis])));
-        let places: Vec<(usize, usize)> = places.collect();
-        let values: Vec<Tensor> = parts.iter().map(|part| part.detach().cast(dtype)).collect();
-        let regions = places.iter().map(|&(start, count)| room.layout().slice(axis, start, count, 1));
-        let joined = room.overwrite_each(&regions.zip(&values).collect::<Vec<_>>());
-        Ok(parts.iter().zip(places).fold(joined, |joined, (part, (start, count))| {
+        Tensor::checked_len("cat", &shape)?;
+        let views: Vec<View> = parts.iter().map(|part| part.view().cast(dtype)).collect();
+        let joined = Tensor::derived(View::cat(&views, axis, &first.layout().memory_order()), &parts);
+        let mut end = 0;
+        Ok(parts.iter().fold(joined, |joined, part| {
+            let (start, count) = (end, part.shape()[axis]);
+            end += count;
             joined.with_gradient(part, [], move |g, []| Ok(g.sliced(axis, start, count, 1)))
         }))
     }

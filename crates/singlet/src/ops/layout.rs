@@ -26,18 +26,14 @@ impl Tensor {
                 "it needs a batch, channels, and at least one more axis",
             ));
         }
-        self.in_order(&self.channels_last_order(), |stored| Ok(stored.contiguous()))
+        self.in_order(&[0].into_iter().chain(2..self.rank()).chain([1]).collect::<Dims>(), |stored| {
+            Ok(stored.contiguous())
+        })
     }
 
     /// Whether neighbouring channels (axis 1) are closer in memory than neighbours along any later axis.
     pub fn is_channels_last(&self) -> bool {
-        let [_, channels, later @ ..] = self.strides() else { return false };
-        let nearest = later.iter().map(|stride| stride.abs()).filter(|&stride| stride != 0).min();
-        *channels != 0 && nearest.is_some_and(|nearest| channels.abs() < nearest)
-    }
-
-    pub(crate) fn channels_last_order(&self) -> Dims {
-        [0].into_iter().chain(2..self.rank()).chain([1]).collect()
+        self.layout().is_channels_last()
     }
 
     /// Applies `function` with the axes permuted into `order`, and permutes its result back.
@@ -45,11 +41,6 @@ impl Tensor {
         let mut inverse = Dims::from_slice(order);
         order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
         Ok(function(self.permuted(order.into()))?.permuted(inverse))
-    }
-
-    /// An untracked copy whose axes lie in memory in `order`, the slowest first.
-    pub(crate) fn copied_in(&self, order: &[usize]) -> Tensor {
-        self.with_layout(self.layout().permute(order)).copied().unpermuted(order)
     }
 
     /// These values on the device of `model`, which has their shape, and lying in memory as it does. Sums over them then

@@ -1,23 +1,12 @@
 //! Losses.
 
-use singlet_ir::Dims;
+use singlet_ir::composite::{ClassLoss, Gradient};
+use singlet_ir::{Dims, Scalar};
 
+use super::Backward;
 use crate::autocast::Policy;
 use crate::origin::Origin;
-use crate::{Result, Tensor};
-
-/// How a loss combines its elements.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// Their mean, over the targets that are not ignored.
-    #[default]
-    Mean,
-    /// Their sum.
-    Sum,
-    /// Not at all: the loss has the targets' shape.
-    None,
-}
+use crate::{DType, Reduction, Result, Tensor};
 
 /// The optional parts of a loss over classes.
 #[derive(Clone, Copy, Debug)]
@@ -56,11 +45,12 @@ impl LossOptions {
     }
 }
 
-/// The targets of a loss over classes, checked, with an axis of size 1 where the scores have their classes.
-struct Targets {
-    axis: usize,
+/// A loss over classes whose operands have been checked.
+struct Checked {
+    composite: ClassLoss,
+    /// With an axis of size 1 where the scores have their classes.
     classes: Tensor,
-    is_counted: Tensor,
+    scalars: [Option<Scalar>; 3],
 }
 
 impl Tensor {
@@ -72,34 +62,29 @@ impl Tensor {
 
     /// [`cross_entropy`](Self::cross_entropy) with options.
     pub fn cross_entropy_with(&self, targets: &Tensor, options: LossOptions) -> Result<Tensor> {
-        let _origin = Origin::forward("cross_entropy");
-        let targets = Targets::new("cross_entropy", self, targets, options)?;
-        let (axis, smoothing) = (targets.axis, options.label_smoothing);
-        self.under(Policy::Full).in_floats(|logits| {
-            let x = logits.detach();
-            let peak = x.reduce(singlet_ir::Reduction::Max, &[axis]);
-            let total = x.sub(&peak)?.exp()?.total(&[axis]);
-            let losses = targets.expected(&x, smoothing, |x| x.sub(&peak))?.subtracted_from(total.log()?)?;
-
-            // The gradient is computed from the logits again, so that the probabilities are never stored.
-            let saved = [&x, &peak, &total, &targets.classes];
-            let losses = losses.with_gradient(logits, saved, move |g, [x, peak, total, classes]| {
-                let count = x.shape()[axis];
-                let is_target = x.positions(axis)?.eq(classes)?;
-                let [elsewhere, there] =
-                    [0.0, 1.0 - smoothing].map(|share| x.constant(share + smoothing / count as f64, x.dtype()));
-                x.sub(peak)?.exp()?.div(total)?.sub(is_target.select(there, elsewhere)?)?.mul(g)
-            });
-            targets.combine(&losses, options.reduction)
-        })
+        self.class_loss("cross_entropy", targets, options, true)
     }
 
     /// The negative log-likelihood: [`cross_entropy_with`](Self::cross_entropy_with) for log-probabilities.
     pub fn nll_loss(&self, targets: &Tensor, options: LossOptions) -> Result<Tensor> {
-        let _origin = Origin::forward("nll_loss");
-        let targets = Targets::new("nll_loss", self, targets, options)?;
+        self.class_loss("nll_loss", targets, options, false)
+    }
+
+    fn class_loss(
+        &self,
+        op: &'static str,
+        targets: &Tensor,
+        options: LossOptions,
+        takes_logits: bool,
+    ) -> Result<Tensor> {
+        let _origin = Origin::forward(op);
+        let Checked { composite, classes, scalars } = Checked::new(op, self, targets, options, takes_logits)?;
         self.under(Policy::Full).in_floats(|x| {
-            targets.combine(&targets.expected(x, options.label_smoothing, |x| Ok(x.clone()))?.neg()?, options.reduction)
+            let mut outputs = Tensor::call(composite, &[Some(x), Some(&classes)], &scalars);
+            let loss = outputs.remove(0);
+            let count = outputs.first().filter(|_| options.reduction == Reduction::Mean);
+            let saved = [Some(x), Some(&classes), count, outputs.get(1), outputs.get(2)];
+            Ok(Backward::new(Gradient(composite), &saved, &scalars).attach(loss, &[Some(x)]))
         })
     }
 
@@ -138,16 +123,22 @@ impl Tensor {
         let (x, targets, dtype) = self.paired(op, targets.into(), |dtype| Policy::Full.apply(dtype))?;
         let losses = loss(&x, &targets)?;
         let combined = match reduction {
-            Reduction::None => losses,
-            Reduction::Sum => losses.sum(.., false)?,
             Reduction::Mean => losses.mean(.., false)?,
+            Reduction::Sum => losses.sum(.., false)?,
+            _ => losses,
         };
         Ok(combined.cast(dtype))
     }
 }
 
-impl Targets {
-    fn new(op: &'static str, scores: &Tensor, targets: &Tensor, options: LossOptions) -> Result<Self> {
+impl Checked {
+    fn new(
+        op: &'static str,
+        scores: &Tensor,
+        targets: &Tensor,
+        options: LossOptions,
+        takes_logits: bool,
+    ) -> Result<Self> {
         let refuse = |reason: &str| Tensor::refuse(op, &[scores, targets], reason);
         scores.require_float(op)?;
         Tensor::require_same_device(op, &[scores, targets])?;
@@ -164,24 +155,27 @@ impl Targets {
             )));
         }
         let classes = targets.checked_indices(op, count, Some(options.ignore_index))?.unsqueeze(axis as isize)?;
-        Ok(Self { axis, is_counted: classes.ne(options.ignore_index)?, classes })
+        let LossOptions { reduction, ignore_index, label_smoothing: smoothing } = options;
+        let share = |share: f64| (smoothing > 0.0).then(|| Scalar::new(share, scores.dtype().widened()));
+        let scalars = [Some(Scalar::new(ignore_index.into(), DType::I32)), share(1.0 - smoothing), share(smoothing)];
+        Ok(Self { composite: ClassLoss { axis, takes_logits, reduction }, classes, scalars })
     }
+}
 
-    /// The mean of `adjust(scores)` under each smoothed target. What it is for an ignored target does not matter.
-    fn expected(&self, scores: &Tensor, smoothing: f64, adjust: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        let picked = adjust(&scores.gathered(self.axis, &self.classes))?;
-        if smoothing == 0.0 {
-            return Ok(picked);
-        }
-        picked.mul(1.0 - smoothing)?.add(adjust(scores)?.average(&[self.axis])?.mul(smoothing)?)
-    }
-
-    fn combine(&self, losses: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        let losses = self.is_counted.select(losses, 0.0)?;
-        match reduction {
-            Reduction::None => Ok(losses.without_axes(&[self.axis])),
-            Reduction::Sum => losses.sum(.., false),
-            Reduction::Mean => losses.sum(.., false)?.div(self.is_counted.sum(.., false)?),
-        }
-    }
+/// The gradient of the log-probabilities `scores`. `count` is the number of targets that are not ignored.
+pub fn nll_loss_backward(
+    g: &Tensor,
+    scores: &Tensor,
+    targets: &Tensor,
+    count: &Tensor,
+    options: LossOptions,
+) -> Result<Tensor> {
+    const OP: &str = "nll_loss_backward";
+    let Checked { composite, classes, scalars } = Checked::new(OP, scores, targets, options, false)?;
+    count.require_shape(OP, "the count", &[])?;
+    let (scores, shape) =
+        (scores.detach().widened(), if options.reduction == Reduction::None { targets.shape() } else { &[] });
+    let [to_scores] = Backward::new(Gradient(composite), &[Some(&scores), Some(&classes), Some(count)], &scalars)
+        .apply_checked(OP, g, shape)?;
+    Ok(to_scores)
 }

@@ -1,10 +1,10 @@
 //! The long short-term memory.
 //!
-//! A sequence is one entry on the tape. Only the recurrent product and the gates go step by step, both ways; the input's
-//! projection and the weights' gradients are each one product over all the steps. The planner makes one kernel of each
-//! step: forwards its four gates are four products side by side, and backwards their gradients four parts of one result.
+//! A sequence is one composite, and one entry on the tape. The input's projection is one product over all the steps.
 
-use super::unary::wide;
+use singlet_ir::composite::{Gradient, Lstm};
+
+use super::Backward;
 use crate::autocast::{self, Policy};
 use crate::origin::Origin;
 use crate::{DType, Result, Tensor};
@@ -80,13 +80,12 @@ impl Tensor {
         }
 
         let projected = layer.projected(&self.reshaped(&[steps * batch, inputs]))?.reshaped(&[steps, batch, 4 * width]);
-        let sequence = Sequence { steps, is_reversed: options.is_reversed };
-        // One result for the tape: each step's output, and then the final cell.
-        let trail = sequence.run(&projected, &layer.recurrent, &state, is_running.as_ref())?;
+        let trail = layer.run(OP, &projected, &state, is_running.as_ref(), options.is_reversed)?;
 
         let outputs = trail.sliced(0, 0, steps, 1);
         let outputs = is_running.map_or(Ok(outputs.clone()), |is_running| is_running.select(outputs, 0.0))?;
-        let last = LstmState { hidden: trail.row(sequence.time_of(steps - 1)), cell: trail.row(steps) };
+        let last =
+            LstmState { hidden: trail.row(if options.is_reversed { 0 } else { steps - 1 }), cell: trail.row(steps) };
         Ok((layer.rounded(&outputs), layer.finished(&last)))
     }
 
@@ -98,9 +97,8 @@ impl Tensor {
         }
         let (layer, state) = Layer::new("lstm_cell", self, weights, state)?;
         let (batch, width) = (state.cell.shape()[0], state.cell.shape()[1]);
-        Tensor::checked_len("lstm_cell", &[2, batch, width])?;
         let projected = layer.projected(self)?.reshaped(&[1, batch, 4 * width]);
-        let trail = Sequence { steps: 1, is_reversed: false }.run(&projected, &layer.recurrent, &state, None)?;
+        let trail = layer.run("lstm_cell", &projected, &state, None, false)?;
         Ok(layer.finished(&LstmState { hidden: trail.row(0), cell: trail.row(1) }))
     }
 
@@ -169,18 +167,41 @@ impl Layer {
 
         let dtype = Policy::Half.apply(x.dtype().promote(weights.input.dtype()).promote(weights.hidden.dtype()));
         // Only autocast trades the state's precision for speed. Otherwise a half type is rounded once, at the end.
-        let factors = if autocast::is_enabled() { dtype } else { wide(dtype) };
-        let mut biases = biases().map(|bias| bias.cast(wide(dtype)));
+        let factors = if autocast::is_enabled() { dtype } else { dtype.widened() };
+        let mut biases = biases().map(|bias| bias.cast(dtype.widened()));
         let bias = biases.next().map(|first| biases.try_fold(first, |sum, bias| sum.add(bias))).transpose()?;
-        let zeros = x.constant(0.0, wide(dtype)).broadcast(&[batch, width]);
+        let zeros = x.constant(0.0, dtype.widened()).broadcast(&[batch, width]);
         let (hidden, cell) = state.map_or((&zeros, &zeros), |state| (&state.hidden, &state.cell));
-        let state = LstmState { hidden: hidden.cast(wide(dtype)), cell: cell.cast(wide(dtype)) };
+        let state = LstmState { hidden: hidden.cast(dtype.widened()), cell: cell.cast(dtype.widened()) };
         Ok((Self { dtype, input: weights.input.cast(factors), recurrent: weights.hidden.cast(factors), bias }, state))
     }
 
     /// The input's and the biases' part in the gates.
     fn projected(&self, rows: &Tensor) -> Result<Tensor> {
-        Tensor::product(&rows.cast(self.input.dtype()), &self.input.transposed(), self.bias.as_ref(), wide(self.dtype))
+        Tensor::product(
+            &rows.cast(self.input.dtype()),
+            &self.input.transposed(),
+            self.bias.as_ref(),
+            self.dtype.widened(),
+        )
+    }
+
+    /// The tracked `[steps + 1, batch, hidden]`: the hidden state after each time, and then the final cell.
+    fn run(
+        &self,
+        op: &'static str,
+        projected: &Tensor,
+        first: &LstmState,
+        is_running: Option<&Tensor>,
+        is_reversed: bool,
+    ) -> Result<Tensor> {
+        let inputs = [Some(projected), Some(&self.recurrent), Some(&first.hidden), Some(&first.cell), is_running];
+        let saves_gates = inputs.iter().flatten().any(|input| projected.tracks(input));
+        let lstm = Lstm { steps: projected.shape()[0], is_reversed, saves_gates };
+        Tensor::checked_len(op, &lstm.history_shape(first.cell.shape()[0], first.cell.shape()[1]))?;
+        let [history] = Tensor::call_for(lstm, &inputs, &[]);
+        let saved = [&[Some(&history)], &inputs[1..]].concat();
+        Ok(Backward::new(Gradient(lstm), &saved, &[]).attach(trail_of(&history), &inputs[..4]))
     }
 
     fn rounded(&self, outputs: &Tensor) -> Tensor {
@@ -192,135 +213,61 @@ impl Layer {
     }
 }
 
-/// What the backward pass needs of one step, each `[batch, hidden]`.
-struct Step {
-    input: Tensor,
-    forget: Tensor,
-    candidate: Tensor,
-    output: Tensor,
-    cell_before: Tensor,
-    cell: Tensor,
+fn trail_of(history: &Tensor) -> Tensor {
+    history.sliced(1, 0, 1, 1).without_axes(&[1])
 }
 
-impl Step {
-    /// `projected` is the input's and the biases' part in the gates.
-    fn new(projected: &Tensor, recurrent: &Tensor, before: &LstmState) -> Result<Self> {
-        let (width, hidden) = (recurrent.shape()[1], before.hidden.cast(recurrent.dtype()));
-        let sum = |gate: usize| {
-            let weights = recurrent.sliced(0, gate * width, width, 1).transposed();
-            Tensor::multiply(&hidden, &weights).add(projected.sliced(1, gate * width, width, 1))
-        };
-        let (input, forget, candidate, output) =
-            (sum(0)?.sigmoid()?, sum(1)?.sigmoid()?, sum(2)?.tanh()?, sum(3)?.sigmoid()?);
-        let cell = forget.mul(&before.cell)?.add(input.mul(&candidate)?)?;
-        Ok(Self { input, forget, candidate, output, cell_before: before.cell.clone(), cell })
-    }
-
-    fn state(&self) -> Result<LstmState> {
-        Ok(LstmState { hidden: self.output.mul(self.cell.tanh()?)?, cell: self.cell.clone() })
-    }
-
-    fn into_saved(self) -> [Tensor; 6] {
-        [self.input, self.forget, self.candidate, self.output, self.cell_before, self.cell]
-    }
-
-    fn from_saved(saved: &[Tensor; 6]) -> Self {
-        let [input, forget, candidate, output, cell_before, cell] = saved.clone();
-        Self { input, forget, candidate, output, cell_before, cell }
-    }
-
-    /// From the gradient of the state after the step, those of the four gates' sums and of the cell before it.
-    fn gradients(&self, after: &LstmState) -> Result<([Tensor; 4], Tensor)> {
-        let through_sigmoid = |g: Tensor, y: &Tensor| g.mul(y.sub(y.square()?)?);
-        let through_tanh = |g: Tensor, y: &Tensor| g.mul(y.square()?.subtracted_from(1.0)?);
-        let cell_tanh = self.cell.tanh()?;
-        let to_cell = after.cell.add(through_tanh(after.hidden.mul(&self.output)?, &cell_tanh)?)?;
-        let to_cell_before = to_cell.mul(&self.forget)?;
-        let to_sums = [
-            through_sigmoid(to_cell.mul(&self.candidate)?, &self.input)?,
-            through_sigmoid(to_cell.mul(&self.cell_before)?, &self.forget)?,
-            through_tanh(to_cell.mul(&self.input)?, &self.candidate)?,
-            through_sigmoid(after.hidden.mul(&cell_tanh)?, &self.output)?,
-        ];
-        Ok((to_sums, to_cell_before))
-    }
+/// The recurrence alone, on `projected` inputs of `[steps, batch, 4 * hidden]`, with the recurrent `weight`. Gives
+/// `[steps + 1, batch, hidden]`, which is the hidden state after each time and then the final cell, and a history for
+/// [`lstm_backward`].
+pub fn lstm(projected: &Tensor, weight: &Tensor, first: &LstmState, is_reversed: bool) -> Result<[Tensor; 2]> {
+    let (lstm, [weight, hidden, cell]) = recurrence("lstm", projected.size(0)?, weight, first, is_reversed)?;
+    Tensor::require_same_device("lstm", &[projected, &weight])?;
+    projected.require_shape("lstm", "the projected inputs", &[lstm.steps, cell.shape()[0], weight.shape()[0]])?;
+    let [history] =
+        Tensor::call_for(lstm, &[&projected.detach().cast(cell.dtype()), &weight, &hidden, &cell].map(Some), &[]);
+    Ok([trail_of(&history), history])
 }
 
-/// The recurrence.
-#[derive(Clone, Copy)]
-struct Sequence {
-    steps: usize,
+/// The gradients of the projected inputs, the weight, the first hidden state and the first cell.
+pub fn lstm_backward(
+    g: &Tensor,
+    history: &Tensor,
+    weight: &Tensor,
+    first: &LstmState,
     is_reversed: bool,
+) -> Result<[Tensor; 4]> {
+    const OP: &str = "lstm_backward";
+    let (lstm, [weight, hidden, cell]) =
+        recurrence(OP, history.size(0)?.saturating_sub(1), weight, first, is_reversed)?;
+    let shape @ [rows, _, batch, width] = lstm.history_shape(cell.shape()[0], cell.shape()[1]);
+    history.require_shape(OP, "the history", &shape)?;
+    let g = g.detach().cast(cell.dtype());
+    Backward::new(Gradient(lstm), &[history, &weight, &hidden, &cell].map(Some), &[]).apply_checked(
+        OP,
+        &g,
+        &[rows, batch, width],
+    )
 }
 
-/// `new` for the rows that have the step at `time`, and `old` for the others.
-fn masked(is_running: Option<&Tensor>, time: usize, new: Tensor, old: &Tensor) -> Result<Tensor> {
-    is_running.map_or(Ok(new.clone()), |is_running| is_running.row(time).select(new, old))
-}
-
-impl Sequence {
-    /// Which input the run takes after so many steps. Its own inverse.
-    fn time_of(self, step: usize) -> usize {
-        if self.is_reversed { self.steps - 1 - step } else { step }
-    }
-
-    /// The tracked `[steps + 1, batch, hidden]`: the hidden state after each time, and then the final cell.
-    fn run(
-        self,
-        projected: &Tensor,
-        recurrent: &Tensor,
-        first: &LstmState,
-        is_running: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let (inputs, weight) = (projected.detach(), recurrent.detach());
-        let mut state = LstmState { hidden: first.hidden.detach(), cell: first.cell.detach() };
-        let (mut hiddens, mut steps) = (Vec::new(), Vec::new());
-        for time in (0..self.steps).map(|step| self.time_of(step)) {
-            let step = Step::new(&inputs.row(time), &weight, &state)?;
-            let new = step.state()?;
-            let cell = masked(is_running, time, new.cell, &state.cell)?;
-            state = LstmState { hidden: masked(is_running, time, new.hidden, &state.hidden)?, cell };
-            hiddens.push(state.hidden.clone());
-            steps.extend(step.into_saved());
-        }
-        let rows = (0..self.steps).map(|time| &hiddens[self.time_of(time)]).chain([&state.cell]);
-        let trail = Tensor::stack(&rows.collect::<Vec<_>>(), 0)?;
-
-        let saved = [weight, first.hidden.clone(), trail.clone()].into_iter().chain(steps).chain(is_running.cloned());
-        let inputs = [projected, recurrent, &first.hidden, &first.cell];
-        Ok(trail.with_gradients(&inputs, saved.collect(), move |g, saved| self.run_back(g, saved)))
-    }
-
-    /// The gradients of the projected inputs, the recurrent weight, the first hidden state and the first cell.
-    fn run_back(self, g: &Tensor, saved: &[Tensor]) -> Result<Vec<Tensor>> {
-        let ([weight, first_hidden, trail], rest) = saved.split_first_chunk().expect("`run` saved these");
-        let (steps, is_running) = rest.as_chunks();
-        let (is_running, zero) = (is_running.first(), g.constant(0.0, g.dtype()));
-        let mut after = LstmState { hidden: g.row(self.time_of(self.steps - 1)), cell: g.row(self.steps) };
-        let mut all_sums = Vec::new();
-        for (step, saved) in steps.iter().enumerate().rev() {
-            let time = self.time_of(step);
-            let (to_sums, to_cell) = Step::from_saved(saved).gradients(&after)?;
-            let cell = masked(is_running, time, to_cell, &after.cell)?;
-            let to_sums =
-                to_sums.into_iter().map(|to_sum| Ok(masked(is_running, time, to_sum, &zero)?.cast(weight.dtype())));
-            let to_sums = Tensor::cat(&to_sums.collect::<Result<Vec<_>>>()?, 1)?;
-            let hidden = masked(is_running, time, Tensor::multiply(&to_sums, weight), &after.hidden)?;
-            let hidden =
-                step.checked_sub(1).map_or(Ok(hidden.clone()), |before| hidden.add(g.row(self.time_of(before))))?;
-            after = LstmState { hidden, cell };
-            all_sums.push(to_sums);
-        }
-        if !self.is_reversed {
-            all_sums.reverse();
-        }
-        let to_sums = Tensor::stack(&all_sums, 0)?;
-
-        let (first, others) =
-            (first_hidden.unsqueeze(0)?, trail.sliced(0, usize::from(self.is_reversed), self.steps - 1, 1));
-        let before_each =
-            Tensor::cat(&if self.is_reversed { [others, first] } else { [first, others] }, 0)?.cast(weight.dtype());
-        let to_weight = Tensor::multiply(&to_sums.flatten(0, 1)?.transposed(), &before_each.flatten(0, 1)?);
-        Ok(vec![to_sums, to_weight, after.hidden, after.cell])
-    }
+/// Checks a weight and a state, and gives the state in the dtype that is computed in.
+fn recurrence(
+    op: &'static str,
+    steps: usize,
+    weight: &Tensor,
+    first: &LstmState,
+    is_reversed: bool,
+) -> Result<(Lstm, [Tensor; 3])> {
+    let operands = [weight, &first.hidden, &first.cell];
+    Tensor::require_same_device(op, &operands)?;
+    weight.require_float(op)?;
+    let (1.., &[batch, width]) = (steps, first.hidden.shape()) else {
+        return Err(Tensor::refuse(op, &operands, "it needs a step, and a state of [batch, hidden]"));
+    };
+    weight.require_shape(op, "the weight", &[4 * width, width])?;
+    first.cell.require_shape(op, "the cell", &[batch, width])?;
+    let lstm = Lstm { steps, is_reversed, saves_gates: true };
+    Tensor::checked_len(op, &lstm.history_shape(batch, width))?;
+    let [hidden, cell] = [&first.hidden, &first.cell].map(|part| part.detach().cast(weight.dtype().widened()));
+    Ok((lstm, [weight.detach(), hidden, cell]))
 }

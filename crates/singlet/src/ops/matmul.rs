@@ -1,10 +1,9 @@
 //! Matrix products. Half operands are multiplied as they are stored, and accumulate in f32.
 
-use singlet_ir::Dims;
+use singlet_ir::{Dims, broadcast_shapes};
 
 use crate::autocast::Policy;
 use crate::origin::Origin;
-use crate::tensor::broadcast_shapes;
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
@@ -86,7 +85,7 @@ impl Tensor {
         bias: Option<&Tensor>,
         dtype: DType,
     ) -> Result<Tensor> {
-        let (product, factors) = (broadcast_product(lhs, rhs), rhs.dtype());
+        let (product, factors) = (Tensor::multiply(lhs, rhs), rhs.dtype());
         let result = bias.map_or(Ok(product.clone()), |bias| product.add(bias.detach()))?.cast(dtype);
         let (lhs_is_transposed, rhs_is_transposed) = (lhs.is_transposed(), rhs.is_transposed());
         let result = result
@@ -115,19 +114,11 @@ impl Tensor {
     }
 }
 
-/// The untracked `lhs @ rhs`, in their arithmetic type.
-pub(super) fn broadcast_product(lhs: &Tensor, rhs: &Tensor) -> Tensor {
-    let [(left_batch, left), (right_batch, right)] =
-        [lhs, rhs].map(|factor| factor.shape().split_at(factor.rank() - 2));
-    let batch = broadcast_shapes(left_batch, right_batch).expect("the op checked that the batches broadcast");
-    Tensor::multiply(&lhs.broadcast(&[&batch, left].concat()), &rhs.broadcast(&[&batch, right].concat()))
-}
-
 /// `lhs @ rhs`, transposed in memory if asked, so that a gradient lies as its operand does.
 fn oriented_product(lhs: &Tensor, rhs: &Tensor, is_transposed: bool) -> Tensor {
     if is_transposed {
-        broadcast_product(&rhs.transposed(), &lhs.transposed()).transposed()
+        Tensor::multiply(&rhs.transposed(), &lhs.transposed()).transposed()
     } else {
-        broadcast_product(lhs, rhs)
+        Tensor::multiply(lhs, rhs)
     }
 }

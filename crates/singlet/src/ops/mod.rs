@@ -1,24 +1,24 @@
-//! The ops of [`Tensor`](crate::Tensor). Each checks its operands, records primitives, and declares its gradient.
+//! The ops of [`Tensor`](crate::Tensor). Each checks its operands, records primitives or a composite, and declares its gradient.
 
-mod activation;
-mod attention;
-mod batch_norm;
+pub mod activation;
+pub mod attention;
+mod backward;
+pub mod batch_norm;
 mod binary;
-mod conv;
+pub mod conv;
 mod indexing;
 mod join;
 mod layout;
 mod logic;
-mod loss;
-mod lstm;
+pub mod loss;
+pub mod lstm;
 mod matmul;
-mod moments;
-mod norm;
+pub mod norm;
 mod operators;
 mod pad;
-mod pool;
+pub mod pool;
 mod reduce;
-mod softmax;
+pub mod softmax;
 mod sort;
 mod split;
 mod unary;
@@ -26,8 +26,9 @@ mod view;
 mod window;
 
 pub use attention::AttentionOptions;
+pub use backward::Backward;
 pub use batch_norm::{BatchNormOptions, RunningStatistics};
 pub use conv::ConvOptions;
-pub use loss::{LossOptions, Reduction};
+pub use loss::LossOptions;
 pub use lstm::{LstmOptions, LstmState, LstmWeights};
 pub use pool::PoolOptions;

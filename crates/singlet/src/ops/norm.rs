@@ -1,8 +1,9 @@
 //! Normalisations. They compute in f32 or f64 whatever the dtype, since squares outgrow f16.
 
-use singlet_ir::Dims;
+use singlet_ir::Scalar;
+use singlet_ir::composite::{Gradient, Norm, Outputs};
 
-use super::moments::Moments;
+use super::Backward;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Result, Tensor};
@@ -16,16 +17,14 @@ impl Tensor {
         bias: Option<&Tensor>,
         eps: f64,
     ) -> Result<Tensor> {
-        let _origin = Origin::forward("layer_norm");
-        let axes = self.trailing_axes("layer_norm", normalized_shape, [weight, bias])?;
-        self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, true)?.affine(weight, bias))
+        self.require_trailing("layer_norm", normalized_shape)?;
+        self.normalized(Norm::Layer(normalized_shape.len()), weight, bias, eps)
     }
 
     /// `x / sqrt(mean(x^2) + eps) * weight` over the trailing axes, whose shape is `normalized_shape`.
     pub fn rms_norm(&self, normalized_shape: &[usize], weight: Option<&Tensor>, eps: f64) -> Result<Tensor> {
-        let _origin = Origin::forward("rms_norm");
-        let axes = self.trailing_axes("rms_norm", normalized_shape, [weight, None])?;
-        self.under(Policy::Full).in_floats(|x| x.standardized(axes, eps, false)?.affine(weight, None))
+        self.require_trailing("rms_norm", normalized_shape)?;
+        self.normalized(Norm::Rms(normalized_shape.len()), weight, None, eps)
     }
 
     /// Normalises each sample of `[batch, channels, ..]` over each of `groups` blocks of consecutive channels and all the
@@ -37,32 +36,56 @@ impl Tensor {
         bias: Option<&Tensor>,
         eps: f64,
     ) -> Result<Tensor> {
-        let _origin = Origin::forward("group_norm");
-        let channel_shape = self.channel_shape("group_norm", &[weight, bias])?;
-        let channels = self.shape()[1];
-        if groups == 0 || !channels.is_multiple_of(groups) {
-            let reason = format!("{channels} channels do not split into {groups} groups");
-            return Err(Tensor::refuse("group_norm", &[self], reason));
-        }
-        let [weight, bias] = [weight, bias].map(|parameter| parameter.map(|values| values.reshaped(&channel_shape)));
+        self.normalized(Norm::Group(groups), weight, bias, eps)
+    }
+
+    fn normalized(&self, kind: Norm, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+        let _origin = Origin::forward(name_of(kind));
+        let kind = self.check_norm(kind, &[weight, bias])?;
         self.under(Policy::Full).in_floats(|x| {
-            let grouped = x.split_axis(1, groups.min(channels.max(1)));
-            let y = grouped.standardized((2..grouped.rank()).collect(), eps, true)?;
-            y.reshaped(x.shape()).affine(weight.as_ref(), bias.as_ref())
+            let mut outputs = Tensor::call(kind, &[Some(x), weight, bias], &[Some(Scalar::new(eps, x.dtype()))]);
+            let y = outputs.remove(0);
+            let saved = [Some(x), outputs.first(), outputs.get(1), weight];
+            Ok(Backward::new(Gradient(kind), &saved, &[]).attach(y, &[Some(x), weight, bias]))
         })
     }
 
-    /// Checks `[batch, channels, ..]` and parameters of `[channels]`, and returns the shape in which those broadcast.
-    pub(super) fn channel_shape(&self, op: &'static str, parameters: &[Option<&Tensor>]) -> Result<Dims> {
+    /// Returns `kind`, with one group in place of several if there are no channels.
+    fn check_norm(&self, kind: Norm, parameters: &[Option<&Tensor>]) -> Result<Norm> {
+        let op = name_of(kind);
+        self.require_float(op)?;
+        match kind {
+            Norm::Layer(axes) | Norm::Rms(axes) => {
+                let first = self
+                    .rank()
+                    .checked_sub(axes)
+                    .ok_or_else(|| Tensor::refuse(op, &[self], format!("it needs {axes} axes")))?;
+                self.require_parameters(op, &self.shape()[first..], parameters).map(|()| kind)
+            }
+            Norm::Group(groups) => {
+                let channels = self.channels(op, parameters)?;
+                if groups == 0 || !channels.is_multiple_of(groups) {
+                    return Err(Tensor::refuse(
+                        op,
+                        &[self],
+                        format!("{channels} channels do not split into {groups} groups"),
+                    ));
+                }
+                Ok(Norm::Group(groups.min(channels.max(1))))
+            }
+        }
+    }
+
+    /// Checks `[batch, channels, ..]` and parameters of `[channels]`, and returns that number.
+    pub(super) fn channels(&self, op: &'static str, parameters: &[Option<&Tensor>]) -> Result<usize> {
         self.require_float(op)?;
         let &[_, channels, ..] = self.shape() else {
             return Err(Tensor::refuse(op, &[self], "it needs the axes [batch, channels, ..]"));
         };
-        self.require_parameters(op, &[channels], parameters)?;
-        Ok((0..self.rank()).map(|axis| if axis == 1 { channels } else { 1 }).collect())
+        self.require_parameters(op, &[channels], parameters).map(|()| channels)
     }
 
-    fn trailing_axes(&self, op: &'static str, shape: &[usize], parameters: [Option<&Tensor>; 2]) -> Result<Dims> {
+    fn require_trailing(&self, op: &'static str, shape: &[usize]) -> Result<()> {
         self.require_float(op)?;
         if shape.is_empty() || !self.shape().ends_with(shape) {
             return Err(Tensor::refuse(
@@ -71,8 +94,7 @@ impl Tensor {
                 format!("{shape:?} is not the shape of one or more trailing axes"),
             ));
         }
-        self.require_parameters(op, shape, &parameters)?;
-        Ok((self.rank() - shape.len()..self.rank()).collect())
+        Ok(())
     }
 
     fn require_parameters(&self, op: &'static str, shape: &[usize], parameters: &[Option<&Tensor>]) -> Result<()> {
@@ -83,26 +105,45 @@ impl Tensor {
             Tensor::require_same_device(op, &[self, parameter])
         })
     }
+}
 
-    /// Scales to a mean square of 1 over `axes`, after subtracting the mean if `is_centred`.
-    fn standardized(&self, axes: Dims, eps: f64, is_centred: bool) -> Result<Tensor> {
-        let x = self.detach();
-        let (deviation, squares) = if is_centred {
-            let Moments { mean, squares } = x.moments(&axes)?;
-            (x.sub(mean)?, squares)
-        } else {
-            (x.clone(), x.square()?.total(&axes))
-        };
-        let scale = squares.div(self.count(&axes) as f64)?.add(eps)?.rsqrt()?;
-        let y = deviation.mul(&scale)?;
-        Ok(y.clone().with_gradient(self, [&y, &scale], move |g, [y, scale]| {
-            let across = g.sub(y.mul(g.mul(y)?.average(&axes)?)?)?;
-            if is_centred { across.sub(g.average(&axes)?)? } else { across }.mul(scale)
-        }))
+fn name_of(kind: Norm) -> &'static str {
+    match kind {
+        Norm::Layer(_) => "layer_norm",
+        Norm::Rms(_) => "rms_norm",
+        Norm::Group(_) => "group_norm",
     }
+}
 
-    fn affine(self, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
-        let scaled = weight.map_or(Ok(self.clone()), |weight| self.mul(weight))?;
-        bias.map_or(Ok(scaled.clone()), |bias| scaled.add(bias))
+/// The result, the reciprocal of the standard deviation and, but for an RMS norm, the mean. See [`Norm`] for their shapes.
+pub fn norm(
+    x: &Tensor,
+    kind: Norm,
+    weight: Option<&Tensor>,
+    bias: Option<&Tensor>,
+    eps: f64,
+) -> Result<Outputs<Tensor>> {
+    let (kind, x) = (x.check_norm(kind, &[weight, bias])?, x.detach().widened());
+    Ok(Tensor::call(kind, &[Some(&x), weight, bias], &[Some(Scalar::new(eps, x.dtype()))]))
+}
+
+/// The gradients of `x`, the weight and the bias. The statistics may come in any shape.
+pub fn norm_backward(
+    g: &Tensor,
+    x: &Tensor,
+    kind: Norm,
+    rstd: &Tensor,
+    mean: Option<&Tensor>,
+    weight: Option<&Tensor>,
+) -> Result<[Tensor; 3]> {
+    const OP: &str = "norm_backward";
+    let (kind, x) = (x.check_norm(kind, &[weight])?, x.detach().widened());
+    let mut shape = x.shape().to_vec();
+    match kind {
+        Norm::Layer(axes) | Norm::Rms(axes) => shape[x.rank() - axes..].fill(1),
+        Norm::Group(groups) => _ = shape.splice(1.., [groups].into_iter().chain(vec![1; x.rank() - 1])),
     }
+    let shaped = |statistic: &Tensor| statistic.detach().cast(x.dtype()).reshape(&shape[..]);
+    let (rstd, mean) = (shaped(rstd)?, mean.map(shaped).transpose()?);
+    Backward::new(Gradient(kind), &[Some(&x), Some(&rstd), mean.as_ref(), weight], &[]).apply_checked(OP, g, x.shape())
 }

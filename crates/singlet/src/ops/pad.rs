@@ -1,16 +1,9 @@
 //! Ops that surround, crop or mask a tensor with a constant.
 
-use singlet_ir::{Dims, Layout};
+use singlet_ir::Dims;
+use singlet_ir::composite::Frame;
 
 use crate::{Result, Tensor};
-
-/// `size` positions of an axis from `start` on. Some or all of them may lie outside it.
-#[derive(Clone, Copy)]
-pub struct Frame {
-    pub axis: usize,
-    pub start: isize,
-    pub size: usize,
-}
 
 impl Tensor {
     /// Pads with `value`. As in PyTorch, `amounts` holds `[before, after]` for the last axis, then for the one before
@@ -32,7 +25,7 @@ impl Tensor {
             .iter()
             .map(|&Frame { axis, start, .. }| Frame { axis, start: -start, size: self.shape()[axis] })
             .collect();
-        Ok(self.framed("pad", &frames, value)?.with_gradient(self, [], move |g, []| g.framed("pad", &inverse, 0.0)))
+        Ok(self.framed(&frames, value)?.with_gradient(self, [], move |g, []| g.framed(&inverse, 0.0)))
     }
 
     /// Keeps `[i, j]` of the last two axes where `j - i <= diagonal`, and writes 0 elsewhere.
@@ -51,28 +44,11 @@ impl Tensor {
         keeps(&offsets, diagonal.clamp(i32::MIN as isize, i32::MAX as isize) as i32)?.select(self, false)
     }
 
-    /// What the frames show of this tensor, with `fill` where they show nothing. It is untracked, and lies in memory as
-    /// this tensor does. A mere crop is a view.
-    pub(crate) fn framed(&self, op: &'static str, frames: &[Frame], fill: f64) -> Result<Tensor> {
+    /// See [`View::framed`](singlet_ir::View::framed). It is untracked.
+    fn framed(&self, frames: &[Frame], fill: f64) -> Result<Tensor> {
         let mut shape = Dims::from_slice(self.shape());
         frames.iter().for_each(|frame| shape[frame.axis] = frame.size);
-        Tensor::checked_len(op, &shape)?;
-
-        let shown = frames.iter().fold(self.detach(), |shown, &Frame { axis, start, size }| {
-            let inside = |position: isize| position.clamp(0, self.shape()[axis] as isize) as usize;
-            let (first, end) = (inside(start), inside(start.saturating_add_unsigned(size)));
-            shown.sliced(axis, first, end - first, 1)
-        });
-        if shown.shape() == &shape[..] {
-            return Ok(shown);
-        }
-        let place = |layout: &Layout| {
-            frames.iter().fold(layout.clone(), |layout, &Frame { axis, start, .. }| {
-                layout.slice(axis, start.min(0).unsigned_abs(), shown.shape()[axis], 1)
-            })
-        };
-        let order = if self.is_channels_last() { self.channels_last_order() } else { self.layout().memory_order() };
-        let background = self.constant(fill, self.dtype()).broadcast(&shape).copied_in(&order);
-        Ok(background.overwrite(place, &shown))
+        Tensor::checked_len("pad", &shape)?;
+        Ok(Tensor::derived(self.view().framed(frames, fill), &[self]))
     }
 }

@@ -1,9 +1,9 @@
 //! Reductions. With `keepdim` the reduced axes stay, with size 1.
 
+use singlet_ir::composite::{Moments, Scan};
 use singlet_ir::{Dims, Reduction};
 
-use super::pad::Frame;
-use super::unary::wide;
+use super::backward::Backward;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Axes, DType, Result, Tensor};
@@ -29,7 +29,11 @@ impl Tensor {
         let _origin = Origin::forward("var");
         let axes = self.axes("var", dims)?;
         let freedom = self.count(&axes).saturating_sub(correction) as f64;
-        let variance = |x: &Tensor| x.moments(&axes)?.squares.div(freedom);
+        let variance = |x: &Tensor| {
+            let [mean, squares] = Tensor::call_for(Moments { axes: axes.clone() }, &[Some(x)], &[]);
+            // Moving the mean would not change the squares, to first order, so their gradient does not go through it.
+            squares.with_gradient(x, [x, &mean], |g, [x, mean]| x.sub(mean)?.mul(g.mul(2.0)?)).div(freedom)
+        };
         Ok(self.under(Policy::Full).in_floats(variance)?.keeping(&axes, keepdim))
     }
 
@@ -38,16 +42,9 @@ impl Tensor {
         let _origin = Origin::forward("cumsum");
         let dtype = Policy::Full.apply(self.dtype().promote(DType::I32));
         let &[axis] = &self.axes("cumsum", dim)?[..] else { return Ok(self.cast(dtype)) };
-        let sums = self.cast(wide(dtype)).running_sums(axis)?.cast(dtype);
-        Ok(sums.with_gradient(self, [], move |g, []| g.widened().flip(dim)?.running_sums(axis)?.flip(dim)))
-    }
-
-    /// Hillis and Steele's scan, untracked: each step doubles the number of elements that every sum holds.
-    fn running_sums(&self, axis: usize) -> Result<Tensor> {
-        let size = self.shape()[axis];
-        (0..size.next_power_of_two().ilog2()).try_fold(self.detach(), |sums, power| {
-            sums.add(sums.framed("cumsum", &[Frame { axis, start: -(1 << power), size }], 0.0)?)
-        })
+        let x = self.cast(dtype.widened());
+        let [sums] = Tensor::call_for(Scan { axis, is_reversed: false }, &[Some(&x)], &[]);
+        Ok(Backward::new(Scan { axis, is_reversed: true }, &[], &[]).attach(sums, &[Some(&x)]).cast(dtype))
     }
 
     /// The largest over `dims`, or NaN if there is one. Tied elements share the gradient.
@@ -103,7 +100,7 @@ impl Tensor {
 
     /// The number of elements that a reduction over `axes` combines.
     pub(crate) fn count(&self, axes: &[usize]) -> usize {
-        axes.iter().map(|&axis| self.shape()[axis]).product()
+        self.view().count(axes)
     }
 
     /// The tracked sum over `axes`, which stay. Half types give f32.

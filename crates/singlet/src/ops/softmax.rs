@@ -1,7 +1,9 @@
-//! Softmax and its relatives. The planner fuses each, and each gradient, into one row kernel.
+//! Softmax and its relatives.
 
 use singlet_ir::Reduction;
+use singlet_ir::composite::{Gradient, Softmax};
 
+use super::backward::Backward;
 use crate::autocast::Policy;
 use crate::origin::Origin;
 use crate::{Axes, Result, Tensor};
@@ -9,23 +11,20 @@ use crate::{Axes, Result, Tensor};
 impl Tensor {
     /// `exp(x) / sum(exp(x))` along `dim`. An entry of `-inf` gives 0, and a row of only those gives NaN.
     pub fn softmax(&self, dim: isize) -> Result<Tensor> {
-        let _origin = Origin::forward("softmax");
-        let axes = self.axes("softmax", dim)?;
-        self.under(Policy::Full).in_floats(|x| {
-            let exponentials = x.detach().sub(x.reduce(Reduction::Max, &axes))?.exp()?;
-            let y = exponentials.mul(exponentials.total(&axes).reciprocal()?)?;
-            Ok(y.clone().with_gradient(x, [&y], move |g, [y]| y.softmax_gradient(g, &axes)))
-        })
+        self.any_softmax("softmax", dim, false)
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {
-        let _origin = Origin::forward("log_softmax");
-        let axes = self.axes("log_softmax", dim)?;
+        self.any_softmax("log_softmax", dim, true)
+    }
+
+    fn any_softmax(&self, op: &'static str, dim: isize, is_log: bool) -> Result<Tensor> {
+        let _origin = Origin::forward(op);
+        let softmax = Softmax { axes: self.axes(op, dim)?, is_log };
         self.under(Policy::Full).in_floats(|x| {
-            let shifted = x.detach().sub(x.reduce(Reduction::Max, &axes))?;
-            let y = shifted.sub(shifted.exp()?.total(&axes).log()?)?;
-            Ok(y.clone().with_gradient(x, [&y], move |g, [y]| g.sub(y.exp()?.mul(g.total(&axes))?)))
+            let [y] = Tensor::call_for(softmax.clone(), &[Some(x)], &[]);
+            Ok(Backward::new(Gradient(softmax), &[Some(&y)], &[]).attach(y.clone(), &[Some(x)]))
         })
     }
 
@@ -43,9 +42,13 @@ impl Tensor {
         })?;
         Ok(result.keeping(&axes, keepdim))
     }
+}
 
-    /// The gradient of the scores whose softmax this is, from its own gradient `g`.
-    pub(super) fn softmax_gradient(&self, g: &Tensor, axes: &[usize]) -> Result<Tensor> {
-        g.sub(g.mul(self)?.total(axes))?.mul(self)
-    }
+/// The gradient of the scores whose softmax along `dim`, or its logarithm, is `y`.
+pub fn softmax_backward(g: &Tensor, y: &Tensor, dim: isize, is_log: bool) -> Result<Tensor> {
+    const OP: &str = "softmax_backward";
+    y.require_float(OP)?;
+    let (softmax, y) = (Softmax { axes: y.axes(OP, dim)?, is_log }, y.detach().widened());
+    let [to_x] = Backward::new(Gradient(softmax), &[Some(&y)], &[]).apply_checked(OP, g, y.shape())?;
+    Ok(to_x)
 }

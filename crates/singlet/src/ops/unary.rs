@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use singlet_ir::{Arithmetic, Pointwise};
+use singlet_ir::Pointwise;
 
 use crate::autocast::Policy;
 use crate::origin::Origin;
@@ -73,7 +73,7 @@ impl Tensor {
             }
             (_, dtype) => dtype,
         };
-        let x = self.cast(wide(dtype));
+        let x = self.cast(dtype.widened());
         let y = Tensor::map(function, &[&x], x.dtype());
         let y = match saves {
             Saves::Nothing => y.with_gradient(&x, [], move |g, []| rule(g, g)),
@@ -125,17 +125,12 @@ impl Tensor {
 
     /// This tensor in the dtype that it is computed in. The casts to and from a half type cost nothing once fused.
     pub(crate) fn widened(&self) -> Tensor {
-        self.cast(wide(self.dtype()))
+        self.cast(self.dtype().widened())
     }
 
     /// Applies `function` in f32 or f64, and rounds its result, once, to this tensor's dtype. Integers give f32.
     pub(crate) fn in_floats(&self, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let dtype = if self.dtype().is_float() { self.dtype() } else { DType::F32 };
-        Ok(function(&self.cast(wide(dtype)))?.cast(dtype))
+        Ok(function(&self.cast(dtype.widened()))?.cast(dtype))
     }
-}
-
-/// f32 for a half type, and otherwise `dtype` itself.
-pub fn wide(dtype: DType) -> DType {
-    if dtype.is_half() { Arithmetic::of(dtype).dtype() } else { dtype }
 }

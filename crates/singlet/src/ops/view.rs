@@ -32,10 +32,7 @@ impl Tensor {
         if shape == self.shape() {
             return self.clone();
         }
-        let result = match self.layout().reshape(shape) {
-            Some(layout) => self.with_layout(layout),
-            None => self.copied().with_layout(Layout::contiguous(shape)),
-        };
+        let result = Tensor::derived(self.view().reshaped(shape), &[self]);
         let original = Dims::from_slice(self.shape());
         result.with_gradient(self, [], move |g, []| Ok(g.reshaped(&original)))
     }
@@ -53,16 +50,12 @@ impl Tensor {
 
     /// Replaces `axis` by two: `count` blocks, which divide it, and the elements of a block.
     pub(crate) fn split_axis(&self, axis: usize, count: usize) -> Tensor {
-        let mut shape = Dims::from_slice(self.shape());
-        shape[axis] /= count;
-        shape.insert(axis, count);
-        self.reshaped(&shape)
+        self.reshaped(self.view().split_axis(axis, count).shape())
     }
 
     /// The integers that count along `axis`, with size 1 on this tensor's other axes. They take no memory.
     pub(crate) fn positions(&self, axis: usize) -> Result<Tensor> {
-        let shape: Dims = (0..self.rank()).map(|other| if other == axis { self.shape()[axis] } else { 1 }).collect();
-        Ok(Tensor::arange(self.shape()[axis], self.device())?.reshaped(&shape))
+        Ok(Tensor::generated(self.view().positions(axis), self.device()))
     }
 
     /// Axis `i` of the result is axis `dims[i]`.
@@ -160,12 +153,7 @@ impl Tensor {
     /// Reverses the elements along `dims`.
     pub fn flip(&self, dims: impl Axes) -> Result<Tensor> {
         let axes = self.axes("flip", dims)?;
-        let flipped = move |tensor: &Tensor| {
-            let reverse = |layout: Layout, &axis: &usize| {
-                layout.slice(axis, layout.shape[axis].saturating_sub(1), layout.shape[axis], -1)
-            };
-            tensor.with_layout(axes.iter().fold(tensor.layout().clone(), reverse))
-        };
+        let flipped = move |tensor: &Tensor| tensor.with_layout(tensor.layout().flip(&axes));
         Ok(flipped(self).with_gradient(self, [], move |g, []| Ok(flipped(g))))
     }
 

@@ -1,17 +1,8 @@
-//! The sliding windows that convolution and pooling share. They are strides, so they copy nothing but padding.
+//! Checks the sliding windows of a convolution or a pooling op.
 
-use super::pad::Frame;
+use singlet_ir::composite::Windows;
+
 use crate::{Result, Tensor};
-
-/// The windows along one axis: tap `j` of window `o` is at `start + o * stride + j * dilation`.
-#[derive(Clone, Copy)]
-pub struct Windows {
-    pub count: usize,
-    pub taps: usize,
-    pub start: isize,
-    pub stride: usize,
-    pub dilation: usize,
-}
 
 /// What a user says about the windows along one axis.
 pub struct Sliding {
@@ -45,35 +36,13 @@ impl Sliding {
     }
 }
 
-impl Windows {
-    /// Each of `count` elements as a window of its own.
-    pub fn singles(count: usize) -> Self {
-        Self { count, taps: 1, start: 0, stride: 1, dilation: 1 }
-    }
-
-    /// How many positions one window spans.
-    pub fn extent(self) -> usize {
-        (self.taps - 1) * self.dilation + 1
-    }
-
-    /// How many positions they all span.
-    pub fn reach(self) -> usize {
-        (self.count - 1) * self.stride + self.extent()
-    }
-}
-
 impl Tensor {
-    /// Replaces each axis from `first` on by two, `[windows, taps]`. Taps outside the tensor read `fill`. Untracked.
-    pub(crate) fn unfolded(&self, op: &'static str, first: usize, windows: &[Windows], fill: f64) -> Result<Tensor> {
-        let frames =
-            windows.iter().zip(first..).map(|(along, axis)| Frame { axis, start: along.start, size: along.reach() });
-        let padded = self.framed(op, &frames.collect::<Vec<_>>(), fill)?;
-        let layout = windows.iter().enumerate().rev().fold(padded.layout().clone(), |layout, (index, along)| {
-            let axis = first + index;
-            let between_taps = layout.strides[axis] * along.dilation as isize;
-            layout.slice(axis, 0, along.count, along.stride as isize).insert_axis(axis + 1, along.taps, between_taps)
-        });
-        Tensor::checked_len(op, &layout.shape)?;
-        Ok(padded.with_layout(layout))
+    /// Checks that these images can be padded for the `windows`, and that their taps can be counted.
+    pub(super) fn require_room_for_windows(&self, op: &'static str, [down, across]: [Windows; 2]) -> Result<()> {
+        let (samples, channels) = (self.shape()[0], self.shape()[1]);
+        Tensor::checked_len(op, &[samples, channels, down.reach(), across.reach()])?;
+        Tensor::checked_len(op, &[samples, channels, down.count, across.count])?;
+        Tensor::checked_len(op, &[down.count, down.taps])?;
+        Tensor::checked_len(op, &[across.count, across.taps]).map(drop)
     }
 }

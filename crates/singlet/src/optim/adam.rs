@@ -1,18 +1,24 @@
 use std::collections::BTreeMap;
 
+use singlet_ir::{Composite, composite};
+
 use super::Optimizer;
-use super::stepper::{Rule, State, Step, Stepper, require};
+use super::rule::{Rule, Step, Update};
+use super::stepper::{Stepper, require};
 use crate::{Gradients, Result, Tensor, Variable};
 
-#[derive(Debug)]
-struct Moments {
-    betas: (f64, f64),
-    eps: f64,
+/// Adam's settings that stay the same from step to step.
+#[derive(Clone, Copy, Debug)]
+pub struct AdamSettings {
+    /// How slowly the means of the gradient and of its square forget.
+    pub betas: (f64, f64),
+    /// What is added to the denominator.
+    pub eps: f64,
     /// Whether weight decay shrinks the weights directly, or joins the gradient.
-    is_decoupled: bool,
+    pub is_decoupled: bool,
 }
 
-impl Rule for Moments {
+impl Rule for AdamSettings {
     fn state_names(&self) -> &'static [&'static str] {
         &["exp_avg", "exp_avg_sq"]
     }
@@ -24,21 +30,33 @@ impl Rule for Moments {
         require("epsilon", self.eps, self.eps >= 0.0, "0 or more")
     }
 
-    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor> {
-        let Step { number, learning_rate, weight_decay } = step;
-        let decays = |is_decoupled: bool| weight_decay != 0.0 && self.is_decoupled == is_decoupled;
-        let gradient = if decays(false) { gradient.add(weights.mul(weight_decay)?)? } else { gradient.clone() };
-        let (beta1, beta2) = self.betas;
-        let mean = state.advance(0, |mean| mean.mul(beta1)?.add(gradient.mul(1.0 - beta1)?))?;
-        let square = state.advance(1, |square| square.mul(beta2)?.add(gradient.mul(1.0 - beta2)?.mul(&gradient)?))?;
-
-        // The bias corrections are computed on the host, in f64, and reach the kernel as two f32 uniforms.
-        let correction = |beta: f64| 1.0 - beta.powf(number as f64);
-        let spread = square.sqrt()?.mul(1.0 / correction(beta2).sqrt())?.add(self.eps)?;
-        // Recorded beside its use: until fusion reaches it, it counts against the kernel's bindings.
-        let weights = if decays(true) { weights.mul(1.0 - learning_rate * weight_decay)? } else { weights.clone() };
-        weights.sub(mean.div(spread)?.mul(learning_rate / correction(beta1))?)
+    fn composite(&self, Step { number, learning_rate, weight_decay }: Step) -> (Composite, Vec<Option<f64>>) {
+        let ((beta1, beta2), correction) = (self.betas, |beta: f64| 1.0 - beta.powf(number as f64));
+        let step_size = learning_rate / correction(beta1);
+        let always = [beta1, 1.0 - beta1, beta2, 1.0 - beta2, 1.0 / correction(beta2).sqrt(), self.eps, step_size];
+        let decay = (weight_decay != 0.0 && !self.is_decoupled).then_some(weight_decay);
+        let shrinkage = (weight_decay != 0.0 && self.is_decoupled).then_some(1.0 - learning_rate * weight_decay);
+        (composite::Adam.into(), always.map(Some).into_iter().chain([decay, shrinkage]).collect())
     }
+}
+
+/// The weights and the two means after the step with this `number`, from 1, each in its own dtype. `stream` tells these
+/// weights from others, if they are of a half type and so are rounded at random.
+pub fn adam(
+    [weights, gradient, mean, square]: [&Tensor; 4],
+    settings: AdamSettings,
+    (number, learning_rate, weight_decay): (u64, f64, f64),
+    stream: u64,
+) -> Result<[Tensor; 3]> {
+    Tensor::require_same_device("adam", &[weights, gradient, mean, square])?;
+    for operand in [weights, gradient, mean, square] {
+        operand.require_float("adam")?;
+        operand.require_shape("adam", "each operand", weights.shape())?;
+    }
+    let update =
+        Update { weights, gradient, factor: None, is_refused: None, state: &[mean.clone(), square.clone()], stream };
+    let mut results = update.record(&settings, Step { number, learning_rate, weight_decay }).into_iter();
+    Ok(std::array::from_fn(|_| results.next().expect("Adam has three results")))
 }
 
 macro_rules! adam {
@@ -46,12 +64,12 @@ macro_rules! adam {
         $(#[$doc])*
         #[derive(Debug)]
         #[must_use]
-        pub struct $name(Stepper<Moments>);
+        pub struct $name(Stepper<AdamSettings>);
 
         impl $name {
             #[doc = concat!("A learning rate of 0.001, betas of 0.9 and 0.999, an epsilon of 1e-8 and a weight decay of ", $weight_decay, ".")]
             pub fn new(parameters: impl IntoIterator<Item = Variable>) -> Self {
-                let rule = Moments { betas: (0.9, 0.999), eps: 1e-8, is_decoupled: $is_decoupled };
+                let rule = AdamSettings { betas: (0.9, 0.999), eps: 1e-8, is_decoupled: $is_decoupled };
                 Self(Stepper::new(rule, parameters, $weight_decay))
             }
 

@@ -2,9 +2,9 @@
 //!
 //! The state of f16 and bf16 parameters is kept in f32, and their new values are rounded stochastically.
 
-mod adam;
+pub(crate) mod adam;
 mod group;
-mod rounding;
+mod rule;
 mod scaler;
 mod schedule;
 mod sgd;

@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
 
+use singlet_ir::{Composite, composite};
+
 use super::Optimizer;
-use super::stepper::{Rule, State, Step, Stepper, optimizer, require};
+use super::rule::{Rule, Step};
+use super::stepper::{Stepper, optimizer, require};
 use crate::{Gradients, Result, Tensor, Variable};
 
 /// Stochastic gradient descent, with optional momentum. Weight decay is added to the gradient.
@@ -45,13 +48,8 @@ impl Rule for Momentum {
         require("momentum", self.momentum, self.momentum >= 0.0, "0 or more")
     }
 
-    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor> {
-        let mut direction =
-            if step.weight_decay == 0.0 { gradient.clone() } else { gradient.add(weights.mul(step.weight_decay)?)? };
-        if self.momentum != 0.0 {
-            let velocity = state.advance(0, |velocity| velocity.mul(self.momentum)?.add(&direction))?;
-            direction = if self.is_nesterov { direction.add(velocity.mul(self.momentum)?)? } else { velocity };
-        }
-        weights.sub(direction.mul(step.learning_rate)?)
+    fn composite(&self, step: Step) -> (Composite, Vec<Option<f64>>) {
+        let [decay, momentum] = [step.weight_decay, self.momentum].map(|number| (number != 0.0).then_some(number));
+        (composite::Sgd { is_nesterov: self.is_nesterov }.into(), vec![Some(step.learning_rate), decay, momentum])
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::Group;
 use super::group::GroupSettings;
+use super::rule::{Rule, Step, Update};
 use super::slab::{self, Member, Slab};
-use super::{Group, rounding};
 use crate::device::without_automatic_flushes;
 use crate::origin::Origin;
 use crate::tensor::{Checks, Rollback};
@@ -14,42 +15,6 @@ use crate::{Device, Error, Gradients, Result, Tensor, Variable, Vitals};
 
 /// The name of a parameter's count of steps in a saved state.
 const STEP: &str = "step";
-
-/// One optimizer's formula.
-pub trait Rule {
-    /// The names of the tensors that it keeps for each parameter. They start at zero.
-    fn state_names(&self) -> &'static [&'static str];
-
-    /// Checks its own settings.
-    fn validate(&self) -> Result<()>;
-
-    /// The new weights. It also advances the `state`. All tensors have one shape, and are f32 or f64.
-    fn update(&self, step: Step, weights: &Tensor, gradient: &Tensor, state: &mut State) -> Result<Tensor>;
-}
-
-/// What a [`Rule`] keeps for one slab, during an update.
-pub struct State<'a> {
-    tensors: Vec<Tensor>,
-    checks: &'a Checks,
-}
-
-impl State<'_> {
-    /// Replaces the tensor in `slot`, unless the step is refused, and returns what is then there. Weights that are
-    /// computed from that share one kernel with the state, and all are written in place.
-    pub fn advance(&mut self, slot: usize, next: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        self.tensors[slot] = self.checks.guard(&next(&self.tensors[slot])?, &self.tensors[slot])?;
-        Ok(self.tensors[slot].clone())
-    }
-}
-
-/// The numbers of one update.
-#[derive(Clone, Copy, Debug)]
-pub struct Step {
-    /// From 1.
-    pub number: u64,
-    pub learning_rate: f64,
-    pub weight_decay: f64,
-}
 
 #[derive(Debug)]
 pub struct Stepper<R> {
@@ -327,12 +292,22 @@ impl<R: Rule> Stepper<R> {
             old.state.push(stored_zeros_like(&old.weights.widened())?);
         }
         let gradient_of = |member: &Member| gradients.unscaled(&self.parameters[member.index].variable).cloned();
-        let gradient = gradients.scaled(&slab.pack(|member| gradient_of(member).expect("members have gradients"))?)?;
+        let gradient = slab.pack(|member| gradient_of(member).expect("members have gradients"))?;
 
-        let mut state = State { tensors: old.state, checks };
-        let weights = self.rule.update(step, &old.weights.widened(), &gradient, &mut state)?;
-        let weights = rounding::round(&weights, old.weights.dtype(), [index as u64, step.number])?;
-        Ok(Values { weights: checks.guard(&weights, &old.weights)?, state: state.tensors })
+        // The update is sound whether or not the checks pass, so it does not carry them on.
+        let device = old.weights.device();
+        let factor = gradients.factor().map(|factor| factor.to_device(device)).transpose()?;
+        let (factor, is_refused) = (factor.as_ref().map(Tensor::unchecked), checks.flag(device)?);
+        let update = Update {
+            weights: &old.weights,
+            gradient: &gradient.unchecked(),
+            factor: factor.as_ref(),
+            is_refused: is_refused.as_ref(),
+            state: &old.state[..self.rule.state_names().len()],
+            stream: index as u64,
+        };
+        let mut state = update.record(&self.rule, step).into_vec();
+        Ok(Values { weights: state.remove(0), state })
     }
 
     fn assign(&mut self, slab: &Slab, values: &Values) {

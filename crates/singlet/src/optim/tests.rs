@@ -123,3 +123,29 @@ fn the_loss_scale_grows_and_gives_up_when_no_scale_helps() -> Result<()> {
     assert!(error.unwrap().to_string().contains("not finite even with the loss scaled by"));
     Ok(())
 }
+
+#[test]
+fn a_half_weight_goes_to_one_of_its_neighbours_and_keeps_its_mean() -> Result<()> {
+    let cases = [
+        (DType::BF16, 1.0, 0.5_f64.powi(7)),
+        (DType::BF16, 1.0, -(0.5_f64.powi(8))),
+        (DType::BF16, -255.0, -1.0),
+        (DType::BF16, 255.0, -1.0),
+        (DType::F16, 2047.0, 1.0),
+        (DType::F16, -1024.0, 0.5),
+        (DType::F16, 0.0, 0.5_f64.powi(24)),
+    ];
+    for (dtype, from, gap) in cases {
+        for share in [0.0, 0.125, 0.5, 0.875] {
+            let weights = Variable::new(Tensor::full(&[20_000], from, dtype, &Device::cpu())?);
+            let mut gradients = weights.value().widened().sum(.., false)?.backward()?;
+            gradients.scale(-share * gap)?;
+            Sgd::new([weights.clone()]).learning_rate(1.0).step(&gradients)?;
+            let rounded = weights.value().to_vec::<f64>()?;
+            assert!(rounded.iter().all(|&value| value == from || value == from + gap), "{dtype} {from}");
+            let moved = rounded.iter().filter(|&&value| value != from).count() as f64 / 20_000.0;
+            assert!((moved - share).abs() <= 0.1 * share, "{dtype} {from}: {moved} moved, not {share}");
+        }
+    }
+    Ok(())
+}

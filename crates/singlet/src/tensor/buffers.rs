@@ -8,7 +8,8 @@ use singlet_ir::{Node, View};
 use super::{Checks, Known};
 use crate::{DType, Device, Result, Tensor};
 
-const NEEDS_A_GPU: &str = "the device is the CPU; open Singlet on the buffer's device with `DeviceOptions::open_on`";
+const NEEDS_A_GPU: &str =
+    "the device is the CPU or a dry run; open Singlet on the buffer's device with `DeviceOptions::open_on`";
 
 impl Tensor {
     /// A tensor with the row-major elements that lie in `buffer` from the byte `offset` on. They are copied on the
@@ -25,7 +26,7 @@ impl Tensor {
         device: &Device,
     ) -> Result<Tensor> {
         const OP: &str = "from_buffer";
-        let gpu = device.gpu().ok_or_else(|| Tensor::refuse(OP, &[], NEEDS_A_GPU))?;
+        let gpu = device.gpu().filter(|_| !device.is_dry_run()).ok_or_else(|| Tensor::refuse(OP, &[], NEEDS_A_GPU))?;
         let len = Tensor::checked_len(OP, shape)?;
         if len == 0 {
             return Tensor::zeros(shape, dtype, device);
@@ -46,7 +47,7 @@ impl Tensor {
     /// The rules are those of [`from_buffer`](Self::from_buffer), with the usage `COPY_DST`.
     pub fn copy_to_buffer(&self, buffer: &wgpu::Buffer, offset: u64) -> Result<()> {
         let refuse = |reason: String| Tensor::refuse("copy_to_buffer", &[self], reason);
-        let gpu = self.device.gpu().ok_or_else(|| refuse(NEEDS_A_GPU.into()))?;
+        let gpu = self.device.gpu().filter(|_| !self.device.is_dry_run()).ok_or_else(|| refuse(NEEDS_A_GPU.into()))?;
         if self.is_empty() {
             return Ok(());
         }

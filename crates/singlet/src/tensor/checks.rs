@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use singlet_ir::Node;
 
 use super::Known;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor};
 
 /// Past this many, checks are merged, so that a long chain of ops does not carry an ever longer list.
 const MAX_CHECKS: usize = 16;
@@ -136,10 +136,13 @@ impl Checks {
 
     /// `new` if every check passes, else `old`. The result is sound either way, so it carries only the checks of `old`.
     pub fn guard(&self, new: &Tensor, old: &Tensor) -> Result<Tensor> {
-        match self.merged()?.open().next() {
-            Some(check) => check.flag.to_device(old.device())?.select(old, new.unchecked()),
-            None => Ok(new.unchecked()),
-        }
+        self.flag(old.device())?
+            .map_or_else(|| Ok(new.unchecked()), |has_failed| has_failed.select(old, new.unchecked()))
+    }
+
+    /// One truth value on `device`, which is true if any check fails. `None` if none can.
+    pub fn flag(&self, device: &Device) -> Result<Option<Tensor>> {
+        self.merged()?.open().next().map(|check| check.flag.to_device(device)).transpose()
     }
 
     /// The flags that [`verify`](Self::verify) will read, so that they can be flushed with other work.
@@ -164,7 +167,7 @@ impl Tensor {
         &self.checks
     }
 
-    fn unchecked(&self) -> Tensor {
+    pub(crate) fn unchecked(&self) -> Tensor {
         Tensor { checks: Checks::default(), ..self.clone() }
     }
 

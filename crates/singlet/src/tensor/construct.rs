@@ -1,5 +1,4 @@
-use half::{bf16, f16};
-use singlet_ir::{Node, Op, State, View};
+use singlet_ir::View;
 
 use super::{Checks, Known};
 use crate::{DType, Device, Element, Result, Tensor};
@@ -19,7 +18,7 @@ impl Tensor {
         if dtype == DType::I32 && f64::from(value as i32) != value.trunc() {
             return Err(Tensor::refuse("full", &[], format!("{value} does not fit in {dtype}")));
         }
-        Ok(Tensor::generated(Op::Constant, value, dtype, &[], device).broadcast(shape))
+        Ok(Tensor::generated(View::constant(value, dtype).broadcast(shape), device))
     }
 
     /// A tensor of zeros.
@@ -35,10 +34,7 @@ impl Tensor {
     /// The integers from 0 up to, but not including, `end`.
     pub fn arange(end: usize, device: &Device) -> Result<Tensor> {
         Tensor::checked_len("arange", &[end])?;
-        Ok(Tensor {
-            known: Known::Range(0, end.max(1) as i32 - 1),
-            ..Tensor::generated(Op::Iota, 0.0, DType::I32, &[end], device)
-        })
+        Ok(Tensor { known: Known::Range(0, end.max(1) as i32 - 1), ..Tensor::generated(View::iota(&[end]), device) })
     }
 
     /// The identity matrix of `size` rows.
@@ -69,7 +65,7 @@ impl Tensor {
 
     /// A tensor with no axes, on this one's device.
     pub(crate) fn constant(&self, value: f64, dtype: DType) -> Tensor {
-        Tensor::generated(Op::Constant, value, dtype, &[], &self.device)
+        Tensor::generated(View::constant(value, dtype), &self.device)
     }
 
     /// Zeros of this tensor's dtype that depend on it, in the sense that its checks hold for them too.
@@ -79,27 +75,11 @@ impl Tensor {
 
     /// Room for a tensor like this one, whose axes lie in memory in `order`. Every element must be overwritten.
     pub(crate) fn blank(&self, shape: &[usize], order: &[usize]) -> Tensor {
-        let stored: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
-        Tensor::generated(Op::Blank, 0.0, self.dtype(), &stored, &self.device).unpermuted(order)
+        Tensor::generated(View::blank(shape, order, self.dtype()), &self.device)
     }
 
-    fn generated(op: Op, value: f64, dtype: DType, shape: &[usize], device: &Device) -> Tensor {
-        // The host rounds, so that no kernel of a narrower dtype ever sees an f64.
-        let scalar = match dtype {
-            DType::F32 => (value as f32).into(),
-            DType::F16 => f16::from_f64(value).into(),
-            DType::BF16 => bf16::from_f64(value).into(),
-            DType::I32 => (value as i32).into(),
-            DType::Bool => (value != 0.0).into(),
-            _ => value,
-        };
-        let node = Node::new(dtype, shape.iter().product(), State::Pending { op, inputs: Default::default(), scalar });
-        Tensor {
-            view: View::whole(node, shape),
-            device: device.clone(),
-            checks: Checks::default(),
-            known: Known::Nothing,
-            record: None,
-        }
+    /// A view that rests on no tensor.
+    pub(crate) fn generated(view: View, device: &Device) -> Tensor {
+        Tensor { view, device: device.clone(), checks: Checks::default(), known: Known::Nothing, record: None }
     }
 }

@@ -1,10 +1,11 @@
-//! The tensor type, and the crate's own means of recording primitives on it. The ops that users call are in `ops`.
+//! The tensor type, and the crate's own means of recording primitives and composites on it. The ops that users call are in `ops`.
 
 mod arguments;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod buffers;
 mod checks;
+mod composites;
 mod construct;
 mod display;
 mod element;
@@ -19,7 +20,6 @@ use std::sync::Arc;
 pub use arguments::{Axes, Integer, Operand, Shape};
 pub(crate) use checks::Checks;
 pub use element::Element;
-pub(crate) use primitives::broadcast_shapes;
 pub use read::Reading;
 pub(crate) use rollback::Rollback;
 use singlet_ir::{Layout, Node, State, View};
@@ -116,7 +116,7 @@ impl Tensor {
     }
 
     pub(crate) fn is_pending(&self) -> bool {
-        matches!(*self.view.node.state(), State::Pending { op, .. } if !op.is_generated())
+        matches!(&*self.view.node.state(), State::Pending(producer) if !producer.is_generated())
     }
 
     pub(crate) fn as_parameter(&self) -> Tensor {
@@ -143,6 +143,12 @@ impl Tensor {
     /// Why an op refuses this tensor as its `role`, for which it needs the shape `needed`.
     pub(crate) fn wrong_shape(&self, role: &str, needed: &[usize]) -> String {
         format!("for {role} it needs {needed:?}, and got {:?}", self.shape())
+    }
+
+    pub(crate) fn require_shape(&self, op: &'static str, role: &str, needed: &[usize]) -> Result<()> {
+        (self.shape() == needed)
+            .then_some(())
+            .ok_or_else(|| Tensor::refuse(op, &[self], self.wrong_shape(role, needed)))
     }
 
     pub(crate) fn require_float(&self, op: &'static str) -> Result<()> {

@@ -3,12 +3,13 @@
 //! Ops make harmless ones on the way, such as the `-inf` of a mask. So finding one is no error: its cause is recorded,
 //! and passes from result to result for as long as they are not finite either.
 
-use singlet_ir::{Op, Pointwise};
+use singlet_ir::composite::Outputs;
+use singlet_ir::{Composite, Node, Scalar, Target, View};
 
 use super::element::decode;
 use crate::device::nan_tracer::{Cause, NanTracer};
 use crate::origin::Origin;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor};
 
 /// The worst among some values.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,20 +39,32 @@ impl Worst {
 }
 
 impl NanTracer {
-    /// Looks at the result of a primitive that has just been recorded.
-    pub(super) fn inspect(&self, op: Op, result: &Tensor, inputs: &[&Tensor]) -> Result<()> {
-        let op_name = match op {
-            Op::Map(Pointwise::Select) | Op::Gather | Op::SliceUpdate => None,
-            Op::Map(function) => Some(function.name()),
-            Op::Reduce { reduction, .. } => Some(reduction.name()),
-            Op::Matmul(_) => Some("matmul"),
-            _ => Some("scatter_add"),
-        };
-        self.inspect_as(op_name, result, inputs)
+    /// Records a composite's definition in its place, and looks at each primitive of it.
+    pub(super) fn expand(
+        &self,
+        composite: &Composite,
+        inputs: Vec<Option<View>>,
+        scalars: &[Option<Scalar>],
+        device: &Device,
+    ) -> Outputs<View> {
+        let before = Node::unused_id();
+        let scalars: Vec<_> =
+            scalars.iter().map(|scalar| scalar.map(|it| View::constant(it.value, it.dtype))).collect();
+        let outputs = composite.expand(&inputs, &scalars, &Target::cpu());
+        let recorded = View::recorded_after(before, &outputs);
+        for (node, producer) in recorded.into_iter().filter(|(_, producer)| !producer.is_generated()) {
+            let tensor = |view: View| Tensor::generated(view, device);
+            let inputs: Vec<Tensor> = producer.inputs().cloned().map(tensor).collect();
+            let (shape, name) = ([node.len], producer.arithmetic_name());
+            // If it cannot be computed now, the next read says why.
+            _ = self.inspect(name, &tensor(View::whole(node, &shape)), &Vec::from_iter(&inputs));
+        }
+        outputs
     }
 
-    /// The same for any work. It has no name if it only moves values, and so can make none.
-    pub fn inspect_as(&self, op_name: Option<&'static str>, result: &Tensor, inputs: &[&Tensor]) -> Result<()> {
+    /// Looks at the result of work that has just been recorded. That has no name if it only moves values, and so can
+    /// make none.
+    pub fn inspect(&self, op_name: Option<&'static str>, result: &Tensor, inputs: &[&Tensor]) -> Result<()> {
         let found = Worst::behind(result)?;
         if found == Worst::Finite {
             return Ok(());

@@ -56,10 +56,13 @@ fn trace_of_rank(file: &Path, rank: usize) -> PathBuf {
 fn train(flags: &Flags, request: &DeviceRequest, world: &World, signals: &Signals) -> Result<Ending> {
     let start = Instant::now();
     let (training, held_out) = examples(flags)?;
-    let destination = destination(&flags.output)?;
+    let is_dry_run = request.options.is_dry_run();
+    let destination = if is_dry_run { None } else { destination(&flags.output)? };
     refuse_overlap(flags, request, destination.as_ref())?;
     // Without data or a model of the user's own, the run is only a demonstration.
-    if destination.is_none() && (flags.model.is_some() || flags.data.data.is_some()) {
+    if is_dry_run && flags.output.out.is_some() {
+        terminal::warning("a dry run neither reads nor writes --out");
+    } else if !is_dry_run && destination.is_none() && (flags.model.is_some() || flags.data.data.is_some()) {
         terminal::warning("there is no --out, so the trained model will be discarded");
     }
     let mut run = Run::new(&training);
@@ -100,6 +103,7 @@ fn train(flags: &Flags, request: &DeviceRequest, world: &World, signals: &Signal
     let (model, summary) = outcome.map_err(|error| memory::advise(error, needs, steps_left == Some(0), flags))?;
     match &destination {
         Some(destination) => terminal::note(format_args!("saved the model in {}", destination.path().display())),
+        None if is_dry_run => {}
         None => terminal::note("the model was not saved; to keep one, pass --out DIR"),
     }
     let (recipe, device) = recipe.zip(device).expect("the model was prepared");

@@ -1,0 +1,64 @@
+//! A composite's gradient, ready to be applied at once or put on the tape.
+
+use singlet_ir::composite::Outputs;
+use singlet_ir::{Composite, Scalar};
+use smallvec::SmallVec;
+
+use crate::{Result, Tensor};
+
+/// The operands of a gradient, after the `g` that comes first.
+type Saved<T> = SmallVec<[Option<T>; 8]>;
+
+pub struct Backward<'a> {
+    composite: Composite,
+    saved: Saved<&'a Tensor>,
+    scalars: SmallVec<[Option<Scalar>; 5]>,
+}
+
+impl<'a> Backward<'a> {
+    pub fn new(composite: impl Into<Composite>, saved: &[Option<&'a Tensor>], scalars: &[Option<Scalar>]) -> Self {
+        Self { composite: composite.into(), saved: saved.into(), scalars: scalars.into() }
+    }
+
+    /// The gradients of the op's inputs, from the gradient `g` of its result.
+    pub fn apply(self, g: &'a Tensor) -> Outputs<Tensor> {
+        let inputs: Saved<&Tensor> = [Some(g)].into_iter().chain(self.saved).collect();
+        Tensor::call(self.composite, &inputs, &self.scalars)
+    }
+
+    /// The same for the first `N`, from a `g` that a caller gave, and that must have the result's shape.
+    pub fn apply_checked<const N: usize>(
+        self,
+        op: &'static str,
+        g: &'a Tensor,
+        shape: &[usize],
+    ) -> Result<[Tensor; N]> {
+        let operands: Vec<&Tensor> = [g].into_iter().chain(self.saved.iter().copied().flatten()).collect();
+        Tensor::require_same_device(op, &operands)?;
+        g.require_float(op)?;
+        g.require_shape(op, "the gradient", shape)?;
+        let mut gradients = self.apply(g).into_iter();
+        Ok(std::array::from_fn(|_| gradients.next().expect("the gradient has that many outputs")))
+    }
+
+    /// Tracks `result`. The gradient has an output for each of `inputs`.
+    pub fn attach(self, result: Tensor, inputs: &[Option<&Tensor>]) -> Tensor {
+        let is_given: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
+        let inputs: SmallVec<[&Tensor; 4]> = inputs.iter().copied().flatten().collect();
+        if !inputs.iter().any(|input| result.tracks(input)) {
+            return result;
+        }
+        let Self { composite, saved, scalars } = self;
+        let is_saved: SmallVec<[bool; 8]> = saved.iter().map(Option::is_some).collect();
+        result.with_gradients(&inputs, saved.into_iter().flatten().map(Tensor::detach).collect(), move |g, tensors| {
+            let mut tensors = tensors.iter();
+            let saved = is_saved.iter().map(|&is_saved| if is_saved { tensors.next() } else { None }).collect();
+            let gradients = Backward { composite: composite.clone(), saved, scalars: scalars.clone() }.apply(g);
+            Ok(gradients
+                .into_iter()
+                .zip(&is_given)
+                .filter_map(|(gradient, is_given)| is_given.then_some(gradient))
+                .collect())
+        })
+    }
+}
