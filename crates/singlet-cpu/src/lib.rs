@@ -28,3 +28,4 @@ mod tiling;
 mod walk;
 
 pub use backend::Cpu;
+pub use threads::map_in_parallel;

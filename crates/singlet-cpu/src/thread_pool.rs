@@ -1,4 +1,4 @@
-//! A pool of threads that stay awake from one kernel to the next.
+//! Singlet's one pool of threads, which stay awake from one kernel to the next. They also compile shaders.
 //!
 //! A step is hundreds of kernels, many of them shorter than it takes to wake a sleeping thread. So a worker spins for a
 //! while after each job, as OpenMP's do, and the caller spins until its workers are done. rayon's would sleep at both.
@@ -14,6 +14,9 @@ use parking_lot::{Mutex, RwLock};
 
 /// How long a worker waits for another job before it sleeps. That covers the recording of a small step.
 const SPIN_TIME: Duration = Duration::from_millis(2);
+
+/// Shader compilers recurse, and expect as much stack as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
 
 type Job<'a> = &'a (dyn Fn() + Sync);
 
@@ -54,7 +57,12 @@ pub fn run(workers: usize, job: Job<'_>) {
 
 impl Drop for JobGuard {
     fn drop(&mut self) {
+        let since = Instant::now();
         while JOB.try_write().map(|mut current| *current = None).is_none() {
+            if since.elapsed() > SPIN_TIME {
+                *JOB.write() = None;
+                return;
+            }
             thread::yield_now();
         }
     }
@@ -65,7 +73,11 @@ impl Worker {
     fn spawn() -> Option<Self> {
         let has_job = Arc::new(AtomicBool::new(false));
         let flag = has_job.clone();
-        let handle = thread::Builder::new().name("singlet-cpu".into()).spawn(move || run_jobs(&flag)).ok()?;
+        let handle = thread::Builder::new()
+            .name("singlet".into())
+            .stack_size(STACK_BYTES)
+            .spawn(move || run_jobs(&flag))
+            .ok()?;
         Some(Self { thread: handle.thread().clone(), has_job })
     }
 }

@@ -1,6 +1,7 @@
 //! Sharing work among threads, when there is enough of it.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::thread_pool;
@@ -44,4 +45,28 @@ pub fn share(count: usize, cycles: f32, worker: impl Fn(&Tasks) + Sync) {
     }
     let tasks = Tasks { next: AtomicUsize::new(0), count, batch: count.div_ceil(threads * BATCHES_PER_THREAD) };
     thread_pool::run(threads - 1, &|| worker(&tasks));
+}
+
+/// Maps `items` on every thread, for work that takes milliseconds an item. The results are in their order.
+pub fn map_in_parallel<T: Sync, U: Send + Sync>(items: &[T], work: impl Fn(&T) -> U + Sync) -> impl Iterator<Item = U> {
+    let results: Vec<OnceLock<U>> = items.iter().map(|_| OnceLock::new()).collect();
+    let tasks = Tasks { next: AtomicUsize::new(0), count: items.len(), batch: 1 };
+    let workers = rayon::current_num_threads().min(items.len()).saturating_sub(1);
+    thread_pool::run(workers, &|| tasks.take().flatten().for_each(|at| _ = results[at].set(work(&items[at]))));
+    results.into_iter().map(|result| result.into_inner().expect("every item was taken"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parallel_map_keeps_its_order_and_its_work_can_share_work_too() {
+        let sum_below = |&end: &usize| {
+            let sum = AtomicUsize::new(0);
+            share(end, 1e9, |tasks| tasks.take().flatten().for_each(|term| _ = sum.fetch_add(term, Ordering::Relaxed)));
+            sum.into_inner()
+        };
+        assert_eq!(map_in_parallel(&[5, 1, 100, 3], sum_below).collect::<Vec<_>>(), [10, 0, 4950, 3]);
+    }
 }

@@ -1,9 +1,8 @@
 //! The cards that Singlet can plan for without having one.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::{Error, Feature, Features, Limits, Processor, Target};
+use crate::{Feature, Features, Limits, Processor, Target};
 
 /// A GPU whose schedule and kernels another device can be asked to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,19 +65,6 @@ impl fmt::Display for Card {
             Self::Rdna3 => "rdna3",
             Self::M1 => "m1",
             Self::H100 => "h100",
-        })
-    }
-}
-
-impl FromStr for Card {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.iter().find(|card| card.to_string().eq_ignore_ascii_case(name.trim()));
-        found.copied().ok_or_else(|| Error::Setting {
-            name: "card",
-            value: name.into(),
-            expected: "a770, b580, rdna2, rdna3, m1 or h100".into(),
         })
     }
 }

@@ -1,9 +1,6 @@
 use std::fmt;
-use std::str::FromStr;
 
 use half::{bf16, f16};
-
-use crate::Error;
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -129,18 +126,5 @@ impl fmt::Display for DType {
 impl fmt::Display for Arithmetic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.dtype().fmt(f)
-    }
-}
-
-impl FromStr for DType {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name.trim()));
-        found.copied().ok_or_else(|| Error::Setting {
-            name: "dtype",
-            value: name.into(),
-            expected: "f32, f16, bf16, f64, i32 or bool".into(),
-        })
     }
 }

@@ -1,11 +1,8 @@
 //! The optional features of a GPU.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::Serialize;
-
-use crate::Error;
 
 /// Something that only some adapters offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,19 +67,6 @@ impl fmt::Display for Feature {
             Self::F16 => "f16",
             Self::Subgroups => "subgroups",
             Self::Matrix => "matrix",
-        })
-    }
-}
-
-impl FromStr for Feature {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL.iter().find(|feature| feature.to_string().eq_ignore_ascii_case(name.trim()));
-        found.copied().ok_or_else(|| Error::Setting {
-            name: "feature",
-            value: name.into(),
-            expected: "f64, f16, subgroups or matrix".into(),
         })
     }
 }

@@ -11,6 +11,7 @@ mod error;
 mod feature;
 mod graph;
 mod layout;
+mod names;
 mod op;
 pub mod stages;
 mod target;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use singlet_ir::Dims;
 
-use crate::gradients::{Collector, Place, Slice, Terms};
+use crate::gradients::{Collector, SlabPart, Slice, Terms};
 use crate::origin::Origin;
 use crate::recompute::{Activations, Recomputation};
 use crate::scope::with_setting;
@@ -34,7 +34,7 @@ pub struct Record {
 
 enum Edges {
     /// The tensor is a variable's value, which may be packed with others.
-    Leaf(Option<Place>),
+    Leaf(Option<SlabPart>),
     To(Vec<Edge>),
     Released,
 }
@@ -76,12 +76,12 @@ impl Record {
 
     /// Notes where this leaf's variable now lies.
     pub fn place_like(&self, value: &Tensor) {
-        *self.edges.lock() = Edges::Leaf(Place::of(value));
+        *self.edges.lock() = Edges::Leaf(SlabPart::of(value));
     }
 
     /// Walks the edges that can be reached from here. Returns the id and the place of each packed variable that one
     /// ends at, and whether any is eager.
-    fn survey(self: &Arc<Self>) -> (Vec<(u64, Place)>, bool) {
+    fn survey(self: &Arc<Self>) -> (Vec<(u64, SlabPart)>, bool) {
         let (mut packed, mut has_eager_edge, mut seen) = (Vec::new(), false, FxHashSet::default());
         let mut stack = vec![self.clone()];
         while let Some(record) = stack.pop() {

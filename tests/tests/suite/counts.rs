@@ -2,7 +2,7 @@
 //!
 //! Each limit is within a tenth of what is measured.
 
-use singlet::{Fallback, Precision};
+use singlet::{Card, DeviceOptions, Fallback, Precision, Selection};
 use singlet_diagnostics::bench::{self, Layout, Measurement, PROBLEMS, Request};
 use singlet_tests::{device, options, skip};
 
@@ -14,6 +14,10 @@ fn measure(name: &str, batch_size: Option<usize>) -> Option<Measurement> {
         skip(&format!("the counts of {name}, which are stated for 16 storage buffers"));
         return None;
     }
+    Some(measure_with(options(), name, batch_size))
+}
+
+fn measure_with(options: DeviceOptions, name: &str, batch_size: Option<usize>) -> Measurement {
     let request = Request {
         problem: PROBLEMS.iter().find(|problem| problem.name == name).unwrap(),
         mode: None,
@@ -25,10 +29,36 @@ fn measure(name: &str, batch_size: Option<usize>) -> Option<Measurement> {
         seconds: 0.0,
         roofline: false,
     };
-    let options = options().fallback(Fallback::Deny);
+    let options = options.fallback(Fallback::Deny);
     let measured = bench::run(&request, &options.clone().open().unwrap(), options).unwrap();
     assert_eq!(measured.pipelines_after_warmup, 0, "{measured:?}");
-    Some(measured)
+    measured
+}
+
+/// The counts of a step that is planned, and not run. They do not depend on the device under test.
+fn planned(name: &str, card: Option<Card>) -> Option<Measurement> {
+    if !device().is_cpu() {
+        skip(&format!("the plan of {name}, which is counted on the CPU"));
+        return None;
+    }
+    let options = DeviceOptions::new().device(Selection::Cpu).dry_run(true);
+    Some(measure_with(card.into_iter().fold(options, DeviceOptions::plan_for), name, None))
+}
+
+#[test]
+fn a_repeated_step_records_few_graph_entries() {
+    for (name, most) in [("lstm", 37), ("transformer", 237), ("resnet50", 900)] {
+        let Some(step) = planned(name, None) else { return };
+        assert!(step.graph_entries_per_step <= most, "{step:?}");
+    }
+}
+
+#[test]
+fn a_large_card_gets_large_blocks_and_overlapping_kernels() {
+    let Some(attention) = planned("attention", Some(Card::H100)) else { return };
+    assert!(attention.dispatches_per_step <= 104, "{attention:?}");
+    let Some(transformer) = planned("transformer", Some(Card::H100)) else { return };
+    assert!(transformer.barriers_per_step <= 143, "{transformer:?}");
 }
 
 #[test]
@@ -47,7 +77,7 @@ fn gelu_written_out_fuses_with_its_gradient() {
 #[test]
 #[ignore = "takes seconds"]
 fn networks_take_few_dispatches() {
-    for (name, most) in [("mlp", 17), ("lstm", 106), ("transformer", 168)] {
+    for (name, most) in [("mlp", 17), ("lstm", 102), ("transformer", 168)] {
         let Some(step) = measure(name, None) else { continue };
         assert!(step.dispatches_per_step <= most, "{step:?}");
     }

@@ -2,8 +2,10 @@
 
 mod arguments;
 mod attention;
+mod cards;
 mod cases;
 mod checkpoints;
+mod composites;
 mod counts;
 mod custom_kernels;
 mod derived;

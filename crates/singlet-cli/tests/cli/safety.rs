@@ -157,3 +157,17 @@ fn a_vocabulary_of_long_words_loads_and_labels_that_could_not_are_refused_at_onc
     sandbox.run("predict --model model hi").success();
     sandbox.fails(2, "train --data long.csv --text-column target --target-column text --out labels", "can be loaded");
 }
+
+#[test]
+fn a_dry_run_says_so_and_gives_counts_but_no_model_and_no_verdict() {
+    let sandbox = Sandbox::new();
+    let said = sandbox.says("train --data animals.csv --steps 2 --out model --dry-run --plan-for a770");
+    assert!(said.contains("its values mean nothing") && said.contains("schedule for a770"), "{said}");
+    assert!(!sandbox.0.path().join("model").exists());
+
+    let bench = sandbox.json("bench --problem gelu --seconds 0 --dry-run");
+    assert_eq!(bench["dispatches_per_step"], 2);
+    let check = sandbox.json("check --op add --dry-run");
+    assert!(check["passed"] == 0 && check["failed"] == 0 && check["report"]["dispatches"] != 0, "{check}");
+    sandbox.fails(2, "probe --plan-for a380", "a770, b580");
+}

@@ -18,7 +18,7 @@ use crate::files::{Pretrained, Weights};
 #[derive(Clone, Debug)]
 pub struct ResNet {
     stem: Unit,
-    stages: Vec<Vec<Block>>,
+    stages: Vec<Vec<ResidualBlock>>,
     head: Linear,
 }
 
@@ -30,7 +30,7 @@ struct Unit {
 }
 
 #[derive(Clone, Debug, Module)]
-struct Block {
+struct ResidualBlock {
     /// Absent where the block keeps its input's shape.
     shortcut: Option<Unit>,
     #[module(name = "layer")]
@@ -82,7 +82,7 @@ impl ResNet {
         for (&outputs, &depth) in config.hidden_sizes.iter().zip(&config.depths) {
             let stride = if stages.is_empty() && !config.downsample_in_first_stage { 1 } else { 2 };
             let shapes = std::iter::once((width, stride)).chain(std::iter::repeat((outputs, 1))).take(depth);
-            let blocks = shapes.map(|(inputs, stride)| Block::new(config, inputs, outputs, stride, unit));
+            let blocks = shapes.map(|(inputs, stride)| ResidualBlock::new(config, inputs, outputs, stride, unit));
             stages.push(blocks.collect::<Result<_>>()?);
             width = outputs;
         }
@@ -104,7 +104,7 @@ impl Unit {
     }
 }
 
-impl Block {
+impl ResidualBlock {
     fn new(config: &Config, inputs: usize, outputs: usize, stride: usize, unit: MakeUnit) -> Result<Self> {
         let shortcut = (inputs != outputs || stride != 1).then(|| unit(inputs, outputs, 1, stride)).transpose()?;
         let units = match config.layer_type {

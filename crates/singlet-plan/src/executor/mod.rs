@@ -52,10 +52,11 @@ pub struct Executor {
 /// A read that has been started. The node that it reads must be kept until it is finished.
 pub struct Download {
     bytes: Range<usize>,
-    source: Origin,
+    carrier: Carrier,
 }
 
-enum Origin {
+/// What a download's bytes are read from.
+enum Carrier {
     /// The range is one of the transfer's bytes.
     Transfer(Arc<dyn Transfer>),
     /// The range is one of the buffer's bytes.
@@ -126,10 +127,10 @@ impl Executor {
         let bytes = elements.start * node.dtype.bytes()..elements.end * node.dtype.bytes();
         let preview = lease.preview.lock().clone();
         let download = match preview {
-            Some(preview) => Download { bytes, source: Origin::Transfer(preview) },
+            Some(preview) => Download { bytes, carrier: Carrier::Transfer(preview) },
             None => match lease.backend().start_read(&lease.buffer, bytes.clone())? {
-                Some(transfer) => Download { bytes: 0..bytes.len(), source: Origin::Transfer(transfer) },
-                None => Download { bytes, source: Origin::Buffer(lease) },
+                Some(transfer) => Download { bytes: 0..bytes.len(), carrier: Carrier::Transfer(transfer) },
+                None => Download { bytes, carrier: Carrier::Buffer(lease) },
             },
         };
         self.device().submit()?;
@@ -137,10 +138,10 @@ impl Executor {
     }
 
     /// Waits for a download's bytes.
-    pub fn finish_download(&self, Download { bytes, source }: &Download) -> Result<Vec<u8>> {
-        let data = self.transfer("download", bytes.len(), || match source {
-            Origin::Transfer(transfer) => Ok(transfer.wait()?[bytes.clone()].into()),
-            Origin::Buffer(lease) => {
+    pub fn finish_download(&self, Download { bytes, carrier }: &Download) -> Result<Vec<u8>> {
+        let data = self.transfer("download", bytes.len(), || match carrier {
+            Carrier::Transfer(transfer) => Ok(transfer.wait()?[bytes.clone()].into()),
+            Carrier::Buffer(lease) => {
                 let _turn = self.turn.lock();
                 lease.backend().read(&lease.buffer, bytes.clone())
             }

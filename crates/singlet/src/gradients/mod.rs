@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use singlet_ir::Layout;
 
-pub(crate) use self::packing::{Collector, Place};
+pub(crate) use self::packing::{Collector, SlabPart};
 pub(crate) use self::terms::{Slice, Terms};
 pub use self::vitals::Vitals;
 use crate::device::without_automatic_flushes;

@@ -12,14 +12,14 @@ use crate::Tensor;
 
 /// The part of a larger array that a variable's value takes up.
 #[derive(Clone)]
-pub struct Place {
+pub struct SlabPart {
     /// The id of the array's node.
     array: u64,
     array_len: usize,
     layout: Layout,
 }
 
-impl Place {
+impl SlabPart {
     /// `None` unless `value` is a part of its array, with no gaps.
     pub fn of(value: &Tensor) -> Option<Self> {
         let (node, layout) = (&value.view().node, value.layout());
@@ -32,7 +32,7 @@ impl Place {
 #[derive(Default)]
 pub struct Collector {
     /// The variables whose gradients are to be packed, by id, with the number of terms that each still waits for.
-    awaited: FxHashMap<u64, (Place, usize)>,
+    awaited: FxHashMap<u64, (SlabPart, usize)>,
     /// By the id of the variables' array.
     packed: FxHashMap<u64, (Option<Tensor>, Parts)>,
     alone: Vec<Pack>,
@@ -40,7 +40,7 @@ pub struct Collector {
 
 impl Collector {
     /// `terms` has a variable's id and place once for each term of its gradient.
-    pub fn new(terms: impl IntoIterator<Item = (u64, Place)>) -> Self {
+    pub fn new(terms: impl IntoIterator<Item = (u64, SlabPart)>) -> Self {
         let mut this = Self::default();
         let mut arrays: FxHashMap<u64, (usize, Parts)> = FxHashMap::default();
         for (id, place) in terms {

@@ -1,4 +1,4 @@
-use super::lora::Socket;
+use super::adapter::{Adapter, AdapterSlot};
 use super::{Module, Visitor};
 use crate::{Device, Result, Tensor, Variable};
 
@@ -9,7 +9,7 @@ pub struct Linear {
     pub weight: Variable,
     /// `[outputs]`.
     pub bias: Option<Variable>,
-    pub(super) socket: Socket,
+    adapter: AdapterSlot,
 }
 
 impl Linear {
@@ -28,13 +28,13 @@ impl Linear {
 
     /// A layer over existing variables, which may be shared with another.
     pub fn from_weights(weight: Variable, bias: Option<Variable>) -> Self {
-        Self { weight, bias, socket: Socket::default() }
+        Self { weight, bias, adapter: AdapterSlot::default() }
     }
 
     /// Maps `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let y = x.linear(&self.weight.value(), self.bias.as_ref().map(Variable::value).as_ref())?;
-        match self.socket.adapter() {
+        match self.adapter.get() {
             Some(adapter) => y.add(adapter.forward(x)?),
             None => Ok(y),
         }
@@ -45,8 +45,10 @@ impl Module for Linear {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.parameter("weight", &self.weight);
         visitor.module("bias", &self.bias);
-        self.socket.adapter().visit(visitor);
-        visitor.linear(self);
+        for (name, parameter) in self.adapter.get().iter().flat_map(Adapter::parameters) {
+            visitor.parameter(name, parameter);
+        }
+        visitor.linear(&self.weight, &self.adapter);
     }
 }
 

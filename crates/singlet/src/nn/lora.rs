@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::json;
 
+use super::adapter::Adapter;
 use super::linear::fan_in_uniform;
-use super::{Linear, Module, Visitor, require};
+use super::module::LinearLayer;
+use super::{Module, Visitor, require};
 use crate::replacement::Replacement;
-use crate::{DType, Error, Result, Tensor, Variable, autocast, safetensors};
+use crate::{Error, Result, Tensor, Variable, safetensors};
 
-/// Small trainable matrices beside the frozen weights of a model's [`Linear`] layers.
+/// Small trainable matrices beside the frozen weights of a model's [`Linear`](super::Linear) layers.
 ///
 /// Each layer computes as if its weight were `weight + alpha / rank * B @ A`, where `A` is `[rank, inputs]` and `B`
 /// starts at zero. The model lists the two among its parameters, as `NAME.lora_A.weight` and `NAME.lora_B.weight`. As a
@@ -37,22 +37,10 @@ use crate::{DType, Error, Result, Tensor, Variable, autocast, safetensors};
 pub struct Lora {
     rank: usize,
     alpha: f64,
-    layers: Vec<(String, Linear, Adapter)>,
+    layers: Vec<(LinearLayer, Adapter)>,
     /// The parameters that were trainable before.
     frozen: Vec<Variable>,
 }
-
-/// One layer's two matrices.
-#[derive(Clone, Debug)]
-pub(super) struct Adapter {
-    down: Variable,
-    up: Variable,
-    scale: f64,
-}
-
-/// Where a layer and its clones hold their adapter.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Socket(Arc<Mutex<Option<Adapter>>>);
 
 impl Lora {
     /// Freezes `model`, and gives an adapter to each of its linear layers whose dotted name `is_target`.
@@ -68,18 +56,18 @@ impl Lora {
             format!("the rank and alpha must be above 0, not {rank} and {alpha}")
         })?;
         let (visitor, mut layers) = (Visitor::of(model), Vec::new());
-        for (name, layer) in visitor.linear_layers().iter().filter(|(name, _)| is_target(name)) {
-            require("Lora", layer.socket.adapter().is_none(), || format!("`{name}` has an adapter already"))?;
+        for layer @ LinearLayer { name, .. } in visitor.linear_layers().iter().filter(|layer| is_target(&layer.name)) {
+            require("Lora", layer.slot.get().is_none(), || format!("`{name}` has an adapter already"))?;
             require("Lora", !visitor.is_tied(&layer.weight), || {
                 format!("the weight of `{name}` is tied, so merging would change another layer too; leave it out")
             })?;
-            layers.push((name.clone(), layer.clone(), Adapter::new(&layer.weight.value(), rank, alpha)?));
+            layers.push((layer.clone(), new_adapter(&layer.weight.value(), rank, alpha)?));
         }
         require("Lora", !layers.is_empty(), || "no linear layer of the model is a target".into())?;
 
         let frozen: Vec<Variable> = model.parameters().into_iter().filter(Variable::is_trainable).collect();
         frozen.iter().for_each(|parameter| parameter.set_trainable(false));
-        layers.iter().for_each(|(_, layer, adapter)| *layer.socket.0.lock() = Some(adapter.clone()));
+        layers.iter().for_each(|(layer, adapter)| layer.slot.set(Some(adapter.clone())));
         Ok(Self { rank, alpha, layers, frozen })
     }
 
@@ -96,7 +84,7 @@ impl Lora {
             "base_model_name_or_path": base_model,
             "r": self.rank,
             "lora_alpha": self.alpha,
-            "target_modules": self.layers.iter().map(|(name, ..)| name).collect::<Vec<_>>(),
+            "target_modules": self.layers.iter().map(|(layer, _)| &layer.name).collect::<Vec<_>>(),
         });
         let (folder, path) = (folder.as_ref(), folder.as_ref().join("adapter_config.json"));
         let failed = |error| Error::File { path: path.clone(), reason: format!("cannot be written: {error}") };
@@ -113,9 +101,9 @@ impl Lora {
     pub fn merged_state(&self, model: &(impl Module + ?Sized)) -> Result<BTreeMap<String, Tensor>> {
         let mut state = model.state();
         for (name, variable) in model.named_parameters() {
-            if let Some((_, layer, adapter)) = self.layers.iter().find(|(_, layer, _)| layer.weight == variable) {
+            if let Some((layer, adapter)) = self.layers.iter().find(|(layer, _)| layer.weight == variable) {
                 state.insert(name, adapter.added_to(&layer.weight)?);
-            } else if self.layers.iter().any(|(.., adapter)| [&adapter.down, &adapter.up].contains(&&variable)) {
+            } else if self.layers.iter().any(|(_, adapter)| [&adapter.down, &adapter.up].contains(&&variable)) {
                 state.remove(&name);
             }
         }
@@ -126,9 +114,9 @@ impl Lora {
     ///
     /// Each weight keeps its dtype, so [cast](Module::cast_parameters) a model in a half type to f32 first.
     pub fn merge(self) -> Result<()> {
-        for (_, layer, adapter) in &self.layers {
+        for (layer, adapter) in &self.layers {
             layer.weight.assign(&adapter.added_to(&layer.weight)?.cast(layer.weight.value().dtype()))?;
-            *layer.socket.0.lock() = None;
+            layer.slot.set(None);
         }
         self.frozen.iter().for_each(|parameter| parameter.set_trainable(true));
         Ok(())
@@ -137,51 +125,30 @@ impl Lora {
 
 impl Module for Lora {
     fn visit(&self, visitor: &mut Visitor) {
-        self.layers.iter().for_each(|(name, _, adapter)| visitor.module(&format!("base_model.model.{name}"), adapter));
+        for (layer, adapter) in &self.layers {
+            for (name, parameter) in adapter.parameters() {
+                visitor.parameter(&format!("base_model.model.{}.{name}", layer.name), parameter);
+            }
+        }
     }
 }
 
-impl Socket {
-    pub fn adapter(&self) -> Option<Adapter> {
-        self.0.lock().clone()
-    }
-}
-
-impl Adapter {
-    fn new(weight: &Tensor, rank: usize, alpha: f64) -> Result<Self> {
-        let &[outputs, inputs] = weight.shape() else {
-            return Err(Tensor::refuse("Lora", &[weight], "the weight of a linear layer has two axes"));
-        };
-        let down = fan_in_uniform(&[rank, inputs], inputs, weight.device())?.value().detach().cast(weight.dtype());
-        let up = Tensor::zeros(&[outputs, rank], weight.dtype(), weight.device())?.contiguous();
-        Ok(Self { down: Variable::new(down), up: Variable::new(up), scale: alpha / rank as f64 })
-    }
-
-    /// What it adds to the layer's output.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.linear(&self.down.value(), None)?.mul(self.scale)?.linear(&self.up.value(), None)
-    }
-
-    fn added_to(&self, weight: &Variable) -> Result<Tensor> {
-        let [wide, up, down] = [weight, &self.up, &self.down].map(|variable| variable.value().detach().widened());
-        let change = autocast(DType::F32, || up.matmul(&down))?.mul(self.scale)?;
-        wide.add(change)
-    }
-}
-
-impl Module for Adapter {
-    fn visit(&self, visitor: &mut Visitor) {
-        visitor.parameter("lora_A.weight", &self.down);
-        visitor.parameter("lora_B.weight", &self.up);
-    }
+fn new_adapter(weight: &Tensor, rank: usize, alpha: f64) -> Result<Adapter> {
+    let &[outputs, inputs] = weight.shape() else {
+        return Err(Tensor::refuse("Lora", &[weight], "the weight of a linear layer has two axes"));
+    };
+    let down = fan_in_uniform(&[rank, inputs], inputs, weight.device())?.value().detach().cast(weight.dtype());
+    let up = Tensor::zeros(&[outputs, rank], weight.dtype(), weight.device())?.contiguous();
+    Ok(Adapter { down: Variable::new(down), up: Variable::new(up), scale: alpha / rank as f64 })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::nn::Linear;
     use crate::optim::{Optimizer, Sgd};
     use crate::testing::assert_close;
-    use crate::{Device, manual_seed};
+    use crate::{DType, Device, manual_seed};
 
     fn layers() -> Result<Vec<Linear>> {
         manual_seed(3);

@@ -1,5 +1,6 @@
 //! Layers, with PyTorch's initialisation and parameter names, and the [`Module`] trait that lists their variables.
 
+mod adapter;
 mod attention;
 mod batch_norm;
 mod conv;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustc_hash::FxHashSet;
 
-use super::Linear;
+use super::adapter::AdapterSlot;
 use crate::{DType, Error, Result, Tensor, Variable};
 
 /// Something that owns variables, and can name them. It is usually [derived](macro@super::Module).
@@ -116,7 +116,15 @@ pub struct Visitor {
     /// The later names of tied variables, with their ids.
     aliases: Vec<(String, u64)>,
     modes: Vec<Mode>,
-    linear_layers: Vec<(String, Linear)>,
+    linear_layers: Vec<LinearLayer>,
+}
+
+/// What it takes to give a linear layer an adapter.
+#[derive(Clone, Debug)]
+pub(super) struct LinearLayer {
+    pub name: String,
+    pub weight: Variable,
+    pub slot: AdapterSlot,
 }
 
 #[derive(Debug)]
@@ -164,11 +172,12 @@ impl Visitor {
         self.modes.push(mode.clone());
     }
 
-    pub(super) fn linear(&mut self, layer: &Linear) {
-        self.linear_layers.push((self.prefix.trim_end_matches('.').into(), layer.clone()));
+    pub(super) fn linear(&mut self, weight: &Variable, slot: &AdapterSlot) {
+        let name = self.prefix.trim_end_matches('.').into();
+        self.linear_layers.push(LinearLayer { name, weight: weight.clone(), slot: slot.clone() });
     }
 
-    pub(super) fn linear_layers(&self) -> &[(String, Linear)] {
+    pub(super) fn linear_layers(&self) -> &[LinearLayer] {
         &self.linear_layers
     }
 
