@@ -50,6 +50,11 @@ pub fn skips_cpu(test: &str) -> bool {
     device().is_cpu().then(|| skip(test)).is_some()
 }
 
+/// Whether the device under test is a GPU, in which case `test`, which no GPU's kernels bear on, is printed as skipped.
+pub fn skips_gpus(test: &str) -> bool {
+    (!device().is_cpu()).then(|| skip(test)).is_some()
+}
+
 /// Whether the device under test has every feature, and so is the one to run what does not depend on the driver.
 pub fn has_every_feature() -> bool {
     device().adapter().is_some_and(|adapter| Feature::ALL.iter().all(|&feature| adapter.features.has(feature)))

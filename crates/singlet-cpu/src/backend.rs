@@ -110,7 +110,7 @@ impl Backend for Cpu {
     }
 
     fn claim(&self, composite: &Composite, inputs: Operands<'_>) -> Option<Prepared> {
-        Some(Box::new(Claim::of(composite, inputs).filter(|_| !self.target.is_hardware())?))
+        Some(Arc::new(Claim::of(composite, inputs).filter(|_| !self.target.is_hardware())?))
     }
 
     fn prepare(&self, kernel: &Kernel) -> Result<Result<Prepared, Unsupported>> {
@@ -123,7 +123,7 @@ impl Backend for Cpu {
         if !kernel.stores.iter().map(|store| store.operand).chain(indexed_out).all(is_writable) {
             return Err(fault("a kernel stores to a binding that is not writable"));
         }
-        Ok(Compiled::new(kernel).map(|compiled| Box::new(compiled) as Prepared))
+        Ok(Compiled::new(kernel).map(|compiled| Arc::new(compiled) as Prepared))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Buffer>> {

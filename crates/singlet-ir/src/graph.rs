@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -77,7 +78,13 @@ pub struct Scalar {
     pub value: f64,
     /// Its type.
     pub dtype: DType,
+    /// Once its call has been [captured](crate::composite::Captured), the index of the scalar that takes its place.
+    pub slot: Option<u32>,
 }
+
+/// The copies of calls, by the ids of the originals. They are weak, since a call holds its inputs.
+#[derive(Default)]
+pub struct CallCopies(HashMap<u64, Weak<Call>>);
 
 fn next_id() -> u64 {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
@@ -88,6 +95,11 @@ impl Node {
     /// A node of `len` elements.
     pub fn new(dtype: DType, len: usize, state: State) -> Arc<Self> {
         Arc::new(Self { id: next_id(), dtype, len, mark: AtomicUsize::new(0), state: Mutex::new(state) })
+    }
+
+    /// A node that only stands for an operand, while something is recorded that will be copied.
+    pub fn stand_in(dtype: DType, len: usize) -> Arc<Self> {
+        Self::new(dtype, len, State::Ready(Arc::new(())))
     }
 
     /// An id that is above those of all nodes so far, and below those to come.
@@ -140,6 +152,32 @@ impl Producer {
         of_primitive.iter().chain(of_call.iter().flatten())
     }
 
+    /// A new node that is computed in the same way, from what `substitute` gives for each input's node. The copies of one
+    /// call's outputs share a call, and so are computed together.
+    pub fn copy(
+        &self,
+        dtype: DType,
+        len: usize,
+        calls: &mut CallCopies,
+        substitute: impl Fn(&Arc<Node>) -> Arc<Node>,
+    ) -> Arc<Node> {
+        let copied = |view: &View| View { node: substitute(&view.node), layout: view.layout.clone() };
+        match *self {
+            Self::Primitive { op, ref inputs, scalar } => {
+                let inputs = inputs.iter().map(copied).collect();
+                Node::new(dtype, len, State::Pending(Self::Primitive { op, inputs, scalar }))
+            }
+            Self::Output(ref original, index) => {
+                let call = calls.0.get(&original.id).and_then(Weak::upgrade).unwrap_or_else(|| {
+                    let inputs = original.inputs.iter().map(|input| input.as_ref().map(copied)).collect();
+                    Call::new(original.composite.clone(), inputs, original.scalars.clone())
+                });
+                calls.0.insert(original.id, Arc::downgrade(&call));
+                call.add_output(index, dtype, len)
+            }
+        }
+    }
+
     /// See [`Op::arithmetic_name`].
     pub fn arithmetic_name(&self) -> Option<&'static str> {
         match self {
@@ -162,7 +200,7 @@ impl Call {
     }
 
     /// Makes the node of the output with this index.
-    pub fn add_output(self: &Arc<Self>, index: usize, dtype: DType, len: usize) -> Arc<Node> {
+    pub(crate) fn add_output(self: &Arc<Self>, index: usize, dtype: DType, len: usize) -> Arc<Node> {
         let node = Node::new(dtype, len, State::Pending(Producer::Output(self.clone(), index)));
         self.outputs.lock().push(Arc::downgrade(&node));
         node
@@ -177,6 +215,6 @@ impl Call {
 impl Scalar {
     /// The host rounds `number`, so that no kernel of a narrower dtype ever sees an f64.
     pub fn new(number: f64, dtype: DType) -> Self {
-        Self { value: dtype.round(number), dtype }
+        Self { value: dtype.round(number), dtype, slot: None }
     }
 }

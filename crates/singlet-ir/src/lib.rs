@@ -22,7 +22,7 @@ pub use composite::Composite;
 pub use dtype::{Arithmetic, DType};
 pub use error::{Error, Result, host_vec};
 pub use feature::{Feature, Features};
-pub use graph::{Call, Inputs, Node, Producer, Scalar, State, Storage};
+pub use graph::{Call, CallCopies, Inputs, Node, Producer, Scalar, State, Storage};
 pub use layout::{Dims, Layout, Strides, broadcast_shapes};
 pub use op::{MatrixAxes, Op, Pointwise, Reduction};
 pub use target::{Limits, Processor, Target};

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use singlet::Tensor;
 use singlet::nn::Module;
 
+use crate::batch::Objective;
 use crate::data::{Example, Message};
 use crate::encoded::{Encoded, Target};
 use crate::error::{Error, Result, require};
@@ -89,7 +90,7 @@ pub(crate) trait Architecture: Module + Send + Sync {
     }
 
     /// The mean loss over the terms of the batch's targets. Every example has some.
-    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor>;
+    fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>>;
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>>;
 

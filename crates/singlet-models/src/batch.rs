@@ -7,6 +7,18 @@ use crate::error::{Result, require};
 /// The target that `cross_entropy` leaves out.
 pub(crate) const IGNORED: i32 = -100;
 
+/// A batch that has been uploaded, and the loss on it. That uses no other tensors but the model's, so it can be replayed.
+pub(crate) struct Objective<'a> {
+    pub inputs: Vec<Tensor>,
+    pub loss: Box<dyn FnOnce() -> Result<Tensor> + 'a>,
+}
+
+impl<'a> Objective<'a> {
+    pub fn new<const N: usize>(inputs: [Tensor; N], loss: impl FnOnce([Tensor; N]) -> Result<Tensor> + 'a) -> Self {
+        Self { inputs: inputs.to_vec(), loss: Box::new(|| loss(inputs)) }
+    }
+}
+
 /// The `rows` as `[rows, longest]`, filled on the right with `padding`.
 pub(crate) fn padded(rows: &[impl AsRef<[i32]>], padding: i32, device: &Device) -> Result<Tensor> {
     let longest = longest(rows)?;

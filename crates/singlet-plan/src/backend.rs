@@ -12,7 +12,7 @@ use crate::Kernel;
 pub type Buffer = Arc<dyn Any + Send + Sync>;
 
 /// A kernel that a backend has made ready to launch. Only that backend knows its type.
-pub type Prepared = Box<dyn Any + Send + Sync>;
+pub type Prepared = Arc<dyn Any + Send + Sync>;
 
 /// Is told when a kernel started, and how long it took.
 pub type Stopwatch = Box<dyn FnOnce(Instant, Duration) + Send>;

@@ -4,11 +4,11 @@
 //! is replaced by its stages, and an update with too many parts by several. Definitions and stages are recorded like any
 //! op, on *stand-ins* for their operands, and the new nodes are then expanded in turn.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 use singlet_ir::composite::{Operands, Output};
-use singlet_ir::{Composite, DType, Error, Layout, Node, Op, Pointwise, Producer, Result, State, Target, View, stages};
+use singlet_ir::{
+    Composite, DType, Error, Layout, Node, Op, Pointwise, Producer, Result, Scalar, Target, View, stages,
+};
 
 use crate::Prepared;
 use crate::graph::{Definition, Edge, Entry, Graph, Number, Offset, ValueId, alignment_of};
@@ -44,7 +44,7 @@ type Known = FxHashMap<u64, Edge>;
 /// The graph of an outline, and the claims that its entries name.
 pub fn expand(outline: &Outline, target: &Target, claimant: Claimant<'_>) -> Result<(Graph, Vec<Claim>)> {
     let mut expander =
-        Expander { target, claimant, graph: Graph::default(), claims: Vec::new(), nested: FxHashMap::default() };
+        Expander { target, claimant, graph: Graph::default(), claims: Vec::new(), pads: FxHashMap::default() };
     let (items, mut reader) = outline.read();
     let mut scalars = (0..).map(Number::Traced);
     // The value of each node of the trace, and those of the last call's outputs.
@@ -93,8 +93,8 @@ struct Expander<'a> {
     claimant: Claimant<'a>,
     graph: Graph,
     claims: Vec<Claim>,
-    /// The composites that definitions have used so far, by the value of their first input.
-    nested: FxHashMap<Option<ValueId>, Vec<(Application, Values)>>,
+    /// The paddings that definitions have made so far, by the value that was padded.
+    pads: FxHashMap<Option<ValueId>, Vec<(Application, Values)>>,
 }
 
 impl Expander<'_> {
@@ -113,7 +113,7 @@ impl Expander<'_> {
             _ => None,
         };
         match staged {
-            Some(result) => self.import(&[Output::row_major(dtype, result.shape()).holding(result)], known)[0],
+            Some(result) => self.import(&[Output::row_major(dtype, result.shape()).holding(result)], known, &[])[0],
             None => self.push(Definition::Computed(op, inputs, number), dtype, len),
         }
     }
@@ -157,7 +157,7 @@ impl Expander<'_> {
         let first_new = self.graph.entries.len();
         let mut results = composite.expand(&arrays, &numbers, self.target);
         results.retain(|result| !result.is_empty());
-        let mut imported = self.import(&results, known).into_iter();
+        let mut imported = self.import(&results, known, scalars).into_iter();
 
         let mut values = Values::new();
         for output in &declared {
@@ -169,14 +169,17 @@ impl Expander<'_> {
         values
     }
 
-    /// The same for a call in a definition. One that is equal to an earlier one shares its results.
+    /// The same for a call in a definition. A padding that is equal to an earlier one shares its result.
     fn nested_call(&mut self, call: Application) -> Values {
+        if !matches!(call.composite, Composite::Pad(_)) {
+            return self.call(&call);
+        }
         let key = call.inputs.iter().flatten().next().map(|edge| edge.value);
-        if let Some((_, values)) = self.nested.get(&key).into_iter().flatten().find(|(earlier, _)| *earlier == call) {
+        if let Some((_, values)) = self.pads.get(&key).into_iter().flatten().find(|(earlier, _)| *earlier == call) {
             return values.clone();
         }
         let values = self.call(&call);
-        self.nested.entry(key).or_default().push((call, values.clone()));
+        self.pads.entry(key).or_default().push((call, values.clone()));
         values
     }
 
@@ -188,13 +191,18 @@ impl Expander<'_> {
     /// A view that looks like `edge`, of a node that nothing will compute. Offsets in it count from the edge's.
     fn stand_in(&self, edge: &Edge, known: &mut Known) -> View {
         let Entry { dtype, len, .. } = self.graph[edge.value];
-        let node = Node::new(dtype, len, State::Ready(Arc::new(())));
+        let node = Node::stand_in(dtype, len);
         known.insert(node.id, edge.clone());
         View { node, layout: edge.layout.clone() }
     }
 
-    /// Adds all that lies between the stand-ins and `results`, in the order in which it was recorded.
-    fn import(&mut self, results: &[View], mut known: Known) -> Vec<ValueId> {
+    /// Adds all that lies between the stand-ins and `results`, in the order in which it was recorded. `slots` are the
+    /// scalars of the call that is being expanded.
+    fn import(&mut self, results: &[View], mut known: Known, slots: &[Option<(DType, Number)>]) -> Vec<ValueId> {
+        let number = |Scalar { value, dtype, slot }: Scalar| {
+            slot.map_or(Some((dtype, Number::Fixed(value))), |slot| slots[slot as usize])
+        };
+        let mut outputs: FxHashMap<u64, Values> = FxHashMap::default();
         for (node, producer) in View::recorded_after(0, results) {
             let edge = |view: &View| edge_of(view, &known[&view.node.id]);
             let value = match producer {
@@ -202,11 +210,12 @@ impl Expander<'_> {
                     self.primitive(op, inputs.iter().map(edge).collect(), Number::Fixed(scalar), node.dtype, node.len)
                 }
                 Producer::Output(call, index) => {
-                    let inputs = call.inputs.iter().map(|input| input.as_ref().map(edge)).collect();
-                    let scalars =
-                        call.scalars.iter().map(|scalar| scalar.map(|it| (it.dtype, Number::Fixed(it.value))));
-                    let call = Application { composite: call.composite.clone(), inputs, scalars: scalars.collect() };
-                    self.nested_call(call)[index].expect("an empty output has no node")
+                    let values = outputs.entry(call.id).or_insert_with(|| {
+                        let inputs = call.inputs.iter().map(|input| input.as_ref().map(edge)).collect();
+                        let scalars = call.scalars.iter().map(|scalar| scalar.and_then(number)).collect();
+                        self.nested_call(Application { composite: call.composite.clone(), inputs, scalars })
+                    });
+                    values[index].expect("an empty output has no node")
                 }
             };
             known.insert(node.id, whole(value, &[]));

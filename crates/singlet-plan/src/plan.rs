@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use singlet_ir::{DType, Error, Result};
+use smallvec::SmallVec;
 
 use crate::expand::{Claim, expand};
 use crate::graph::{Graph, Number, Offset, ValueId};
@@ -28,6 +29,7 @@ pub struct Plan {
     pub primitives: usize,
 }
 
+#[expect(clippy::large_enum_variant, reason = "launches that lie side by side in memory are quicker to go through")]
 pub enum Step {
     Launch(Launch),
     Copy {
@@ -44,10 +46,10 @@ pub struct Launch {
     pub place: Place,
     pub work: Work,
     pub prepared: Prepared,
-    pub buffers: Vec<SlotId>,
+    pub buffers: SmallVec<[SlotId; 6]>,
     /// Those of them that it writes.
     pub writes: Vec<SlotId>,
-    pub offsets: Vec<Offset>,
+    pub offsets: SmallVec<[Offset; 6]>,
     pub scalars: Vec<Number>,
 }
 
@@ -160,7 +162,7 @@ impl Planner<'_> {
                 place,
                 work: Work::Kernel(Arc::new(kernel)),
                 prepared,
-                buffers: buffers.clone(),
+                buffers: SmallVec::from_slice(&buffers),
                 writes: writes.clone(),
                 offsets: offsets.collect(),
                 scalars: scalars.clone(),
@@ -172,9 +174,9 @@ impl Planner<'_> {
     fn schedule_claim(&mut self, group: &Group, Claim { name, prepared, scalars }: Claim) {
         let (graph, place) = (self.graph, Place::Device);
         let (inputs, outputs) = (graph[group.root()].inputs(), group.members.iter().rev().map(|member| member.value));
-        let mut buffers: Vec<SlotId> = inputs.iter().map(|edge| self.fetch(edge.value, group, place)).collect();
+        let mut buffers: SmallVec<_> = inputs.iter().map(|edge| self.fetch(edge.value, group, place)).collect();
         let writes: Vec<SlotId> = outputs.clone().map(|value| self.slots.assign(value, place, self.overlaps)).collect();
-        buffers.extend(&writes);
+        buffers.extend_from_slice(&writes);
 
         let loaded =
             inputs.iter().map(|edge| edge.layout.len().min(graph[edge.value].len) * graph[edge.value].dtype.bytes());

@@ -25,6 +25,10 @@ pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
     with_setting(&IS_RECORDING, false, work)
 }
 
+pub fn is_recording() -> bool {
+    IS_RECORDING.get()
+}
+
 /// How one tracked tensor's gradient reaches the tensors that it was made from.
 pub struct Record {
     /// Grows with every record made, so that descending order visits a result before its inputs.

@@ -44,6 +44,7 @@ mod origin;
 mod precision;
 mod random;
 mod recompute;
+mod replay;
 pub mod safetensors;
 mod scope;
 mod tensor;
@@ -70,6 +71,7 @@ pub use ops::{
 pub use precision::Precision;
 pub use random::manual_seed;
 pub use recompute::recompute;
+pub use replay::Replay;
 /// The version of wgpu that Singlet is built on, for [`DeviceOptions::open_on`].
 pub use singlet_gpu::wgpu;
 pub use singlet_gpu::{Adapter, AdapterKind, AdapterLimits, LimitSet, PassedOver, Support, adapters};

@@ -10,6 +10,7 @@ use singlet_ir::{Scalar, View};
 
 use crate::ops::Backward;
 use crate::origin::Origin;
+use crate::replay::log;
 use crate::scope::with_setting;
 use crate::{DType, Device, Error, Result, Tensor};
 
@@ -27,6 +28,7 @@ thread_local! {
 /// set and from how many such threads began to draw before it. To make a thread's numbers independent of that order,
 /// call this on the thread.
 pub fn manual_seed(seed: u64) {
+    log::spoil();
     STATE.set(Some((seed, 0)));
     *STREAMS.lock() = (seed, 1);
 }
@@ -68,12 +70,29 @@ fn key(seed: u64, draw: u64) -> u64 {
 
 /// Takes the key of the next draw from this thread's random numbers.
 pub fn next_key() -> u64 {
+    log::spoil();
+    take_key()
+}
+
+/// A fresh key as a composite's scalars. A replay draws its own in their place.
+fn replayable_key() -> [Scalar; 2] {
+    let ([low, high], draw) = (
+        halves(take_key()),
+        log::note(|log| {
+            log.draws += 1;
+            log.draws - 1
+        }),
+    );
+    [(low, 0), (high, 1)].map(|(half, at)| Scalar { slot: draw.map(|draw| 2 * draw + at), ..half })
+}
+
+fn take_key() -> u64 {
     let (seed, draws) = state();
     set_state((seed, draws.wrapping_add(1)));
     key(seed, draws)
 }
 
-fn halves(key: u64) -> [Scalar; 2] {
+pub fn halves(key: u64) -> [Scalar; 2] {
     [key as i32, (key >> 32) as i32].map(|word| Scalar::new(word.into(), DType::I32))
 }
 
@@ -105,7 +124,7 @@ pub fn dropout_scalars(op: &'static str, p: f64, key: Option<u64>, dtype: DType)
     if p == 0.0 {
         return Ok([None; 4]);
     }
-    let ([low, high], scale) = (halves(key.unwrap_or_else(next_key)), if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 });
+    let ([low, high], scale) = (key.map_or_else(replayable_key, halves), if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 });
     Ok([low, high, Scalar::new(1.0 - p, DType::F32), Scalar::new(scale, dtype.widened())].map(Some))
 }
 

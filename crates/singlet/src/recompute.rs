@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use singlet_ir::{Call, Node, Producer, State, View};
+use singlet_ir::{CallCopies, Node, State};
 
 use crate::Tensor;
 use crate::autograd::Record;
@@ -108,15 +108,14 @@ struct Copier {
     first: u64,
     /// Weak, since a flush stores every node that something else holds.
     copies: FxHashMap<u64, Weak<Node>>,
-    /// The same for calls, so that the copies of a composite's outputs are computed together.
-    calls: FxHashMap<u64, Weak<Call>>,
+    calls: CallCopies,
     /// The nodes at which it stopped.
     inputs: Sizes,
 }
 
 impl Copier {
     fn new(first: u64) -> Self {
-        Self { first, copies: FxHashMap::default(), calls: FxHashMap::default(), inputs: Sizes::default() }
+        Self { first, copies: FxHashMap::default(), calls: CallCopies::default(), inputs: Sizes::default() }
     }
 
     fn replace(&mut self, tensors: &mut [Tensor]) {
@@ -144,24 +143,8 @@ impl Copier {
             }
         }
         for (id, (dtype, len, producer)) in wanted {
-            let copied = |view: &View| View {
-                node: found.get(&view.node.id).unwrap_or(&view.node).clone(),
-                layout: view.layout.clone(),
-            };
-            let copy = match producer {
-                Producer::Primitive { op, inputs, scalar } => {
-                    let inputs = inputs.iter().map(copied).collect();
-                    Node::new(dtype, len, State::Pending(Producer::Primitive { op, inputs, scalar }))
-                }
-                Producer::Output(original, index) => {
-                    let call = self.calls.get(&original.id).and_then(Weak::upgrade).unwrap_or_else(|| {
-                        let inputs = original.inputs.iter().map(|input| input.as_ref().map(copied)).collect();
-                        Call::new(original.composite.clone(), inputs, original.scalars.clone())
-                    });
-                    self.calls.insert(original.id, Arc::downgrade(&call));
-                    call.add_output(index, dtype, len)
-                }
-            };
+            let copy =
+                producer.copy(dtype, len, &mut self.calls, |input| found.get(&input.id).unwrap_or(input).clone());
             self.copies.insert(id, Arc::downgrade(&copy));
             found.insert(id, copy);
         }

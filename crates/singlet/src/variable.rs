@@ -8,6 +8,7 @@ use singlet_ir::Node;
 
 use crate::autograd::Record;
 use crate::recompute::note_parameter;
+use crate::replay::log;
 use crate::{Device, Result, Tensor};
 
 thread_local! {
@@ -33,7 +34,7 @@ impl Variable {
         // Computed now, so that the first step has the same kernels as the others. A failure shows again at a read.
         _ = Tensor::materialize(&[&value]);
         let is_trainable = AtomicBool::new(value.dtype().is_float());
-        let value = value.detach().without_gates().as_parameter();
+        let value = value.detach().without_gates().into_parameter();
         Self(Arc::new(Cell { value: Mutex::new(value), leaf: Record::leaf(), is_trainable }))
     }
 
@@ -42,7 +43,13 @@ impl Variable {
         let mut value = self.0.value.lock().clone();
         value.record = self.is_trainable().then(|| self.0.leaf.clone());
         note_parameter(&value);
+        log::note(|log| _ = log.reads.entry(self.id()).or_insert_with(|| (self.clone(), value.clone())));
         value
+    }
+
+    /// Looks at the current value, untracked, without cloning it.
+    pub(crate) fn with_value<T>(&self, look: impl FnOnce(&Tensor) -> T) -> T {
+        look(&self.0.value.lock())
     }
 
     /// Gives the variable a new value of the same shape and dtype, on the same device.
@@ -69,6 +76,9 @@ impl Variable {
 
     /// Freezes or thaws the variable, for values taken from now on. One of integers or truth values is never trainable.
     pub fn set_trainable(&self, is_trainable: bool) {
+        if is_trainable != self.is_trainable() {
+            log::spoil();
+        }
         self.0.is_trainable.store(is_trainable && self.0.value.lock().dtype().is_float(), Ordering::Relaxed);
     }
 
@@ -81,8 +91,9 @@ impl Variable {
         if value.is_pending() {
             ASSIGNED.with_borrow_mut(|assigned| assigned.push(Arc::downgrade(&self.0)));
         }
+        log::note(|log| log.assigned.push(self.clone()));
         self.0.leaf.place_like(&value);
-        *self.0.value.lock() = value.as_parameter();
+        *self.0.value.lock() = value.into_parameter();
     }
 
     /// The values that this thread has assigned on `device` since it last asked.

@@ -6,12 +6,7 @@ use singlet::{
     AttentionOptions, BatchNormOptions, ConvOptions, DType, Device, LossOptions, LstmOptions, LstmState, LstmWeights,
     PoolOptions, Result, RunningStatistics, Tensor, Variable,
 };
-use singlet_tests::{assert_near, device, options, sample, skip};
-
-/// Skips a test that no kernel of a GPU could change, since it compares two routes to the same composite.
-fn skips_gpus(test: &str) -> bool {
-    (!device().is_cpu()).then(|| skip(test)).is_some()
-}
+use singlet_tests::{assert_near, device, options, sample, skips_gpus};
 
 #[test]
 fn one_flush_computes_every_output_that_is_held_and_no_other() -> Result<()> {

@@ -4,7 +4,7 @@
 
 use singlet::{Card, DeviceOptions, Fallback, Precision, Selection};
 use singlet_diagnostics::bench::{self, Layout, Measurement, PROBLEMS, Request};
-use singlet_tests::{device, options, skip};
+use singlet_tests::{device, options, skip, skips_gpus};
 
 const MIB: u64 = 1 << 20;
 
@@ -26,6 +26,7 @@ fn measure_with(options: DeviceOptions, name: &str, batch_size: Option<usize>) -
         problem_size: None,
         layout: Layout::Nchw,
         precision: Precision::F32,
+        replays: false,
         seconds: 0.0,
         roofline: false,
     };
@@ -37,8 +38,7 @@ fn measure_with(options: DeviceOptions, name: &str, batch_size: Option<usize>) -
 
 /// The counts of a step that is planned, and not run. They do not depend on the device under test.
 fn planned(name: &str, card: Option<Card>) -> Option<Measurement> {
-    if !device().is_cpu() {
-        skip(&format!("the plan of {name}, which is counted on the CPU"));
+    if skips_gpus(&format!("the plan of {name}")) {
         return None;
     }
     let options = DeviceOptions::new().device(Selection::Cpu).dry_run(true);

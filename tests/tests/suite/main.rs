@@ -29,6 +29,7 @@ mod precision;
 mod random;
 mod random_graphs;
 mod reference;
+mod replay;
 mod resnet;
 mod shaders;
 mod shared_device;

@@ -32,6 +32,9 @@ pub struct Flags {
     /// f32, bf16, f16, bf16-true or f64, as in `train`
     #[arg(long, default_value = "f32")]
     precision: Precision,
+    /// Record a network's forward and backward pass at every step, instead of replaying them as `train` does
+    #[arg(long)]
+    no_replay: bool,
     /// How long to measure
     #[arg(long, default_value_t = 5.0)]
     seconds: f64,
@@ -72,7 +75,9 @@ pub fn run(flags: Flags, asked: DeviceRequest) -> Result<()> {
     };
     let device = asked.open()?;
     // No spinner: its thread would take time from the work.
-    let request = Request { problem, mode, batch_size, side, problem_size, layout, precision, seconds, roofline };
+    let replays = !flags.no_replay;
+    let request =
+        Request { problem, mode, batch_size, side, problem_size, layout, precision, replays, seconds, roofline };
     let measurement = bench::run(&request, &device, asked.options)?;
     if layout == Layout::Nhwc && !measurement.has_images {
         terminal::note(format_args!("`{}` has no height or width, so both layouts store it alike", problem.name));

@@ -53,6 +53,8 @@ pub struct Request {
     pub layout: Layout,
     /// As in training.
     pub precision: Precision,
+    /// Whether a network's passes are captured once and [replayed](singlet::Replay), as in the trainer.
+    pub replays: bool,
     /// How long to measure.
     pub seconds: f64,
     /// Whether to measure the adapter's limits too, and time each kernel against them.
@@ -182,7 +184,7 @@ pub fn run(request: &Request, device: &Device, options: DeviceOptions) -> Result
     }
     let steps_per_sample = request.problem_size.map_or(1, |size| size.div_ceil(batch_size));
 
-    let setting = Setting { device, mode, batch_size, side, layout, precision };
+    let setting = Setting { device, mode, batch_size, side, layout, precision, replays: request.replays };
     let mut runner = Runner::new(problem, &setting)?;
     let (parameters, image_layout) = (runner.workload.parameters(), runner.workload.layout());
     let first_step_s = method::time(|| runner.step())?;

@@ -2,7 +2,7 @@
 
 use singlet::nn::{Embedding, LayerNorm, Linear, Lstm, Module, MultiheadAttention, RecurrentOptions};
 use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
-use singlet::{AttentionOptions, Device, Precision, Reduction, Tensor, Variable, no_grad};
+use singlet::{AttentionOptions, Device, Precision, Reduction, Replay, Tensor, Variable, no_grad};
 use singlet_models::ResNet;
 
 use super::workload::{Setting, Workload, read_loss, submit};
@@ -82,7 +82,8 @@ struct Network<M> {
     batch: Batch,
     optimizer: Option<Box<dyn Optimizer>>,
     precision: Precision,
-    scaler: LossScaler,
+    scaler: Option<LossScaler>,
+    replay: Option<Replay>,
 }
 
 impl Batch {
@@ -98,7 +99,8 @@ impl Batch {
         let precision = setting.precision;
         model.cast_parameters(precision.weights())?;
         let optimizer = is_training.then(|| optimizer(model.parameters()));
-        Ok(Box::new(Network { model, forward, batch: self, optimizer, precision, scaler: LossScaler::new() }))
+        let (scaler, replay) = ((precision == Precision::F16).then(LossScaler::new), setting.replays.then(Replay::new));
+        Ok(Box::new(Network { model, forward, batch: self, optimizer, precision, scaler, replay }))
     }
 }
 
@@ -107,14 +109,22 @@ impl<M: Module> Workload for Network<M> {
         let Batch { inputs, targets, loss } = &self.batch;
         let forward = || self.precision.run(|| (self.forward)(&self.model, inputs));
         let Some(optimizer) = &mut self.optimizer else { return submit(vec![no_grad(forward)?]) };
-        let loss = self.precision.run(|| loss(&forward()?, targets))?;
-        if self.precision == Precision::F16 {
-            let mut gradients = self.scaler.backward(&loss)?;
+        let differentiate = || {
+            let loss = self.precision.run(|| loss(&forward()?, targets))?;
+            let gradients = self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))?;
+            Ok::<_, singlet::Error>((loss, gradients))
+        };
+        let scale = self.scaler.as_ref().map_or(1.0, LossScaler::scale);
+        let (loss, mut gradients) = match &mut self.replay {
+            Some(replay) => replay.run(&[inputs, targets], scale.to_bits(), differentiate),
+            None => differentiate(),
+        }?;
+        if let Some(scaler) = &mut self.scaler {
             let vitals = gradients.require_finite(&loss)?;
             optimizer.step(&gradients)?;
-            self.scaler.update(&vitals)?;
+            scaler.update(&vitals)?;
         } else {
-            optimizer.step(&loss.backward()?)?;
+            optimizer.step(&gradients)?;
             read_loss(&loss)?;
         }
         Ok(Vec::new())

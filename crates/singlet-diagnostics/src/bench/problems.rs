@@ -44,6 +44,7 @@ mod tests {
     #[test]
     fn the_networks_have_the_sizes_of_the_peers_and_images_the_layout_asked_for() {
         let setting = Setting {
+            replays: true,
             device: &Device::cpu(),
             mode: Mode::Training,
             batch_size: 1,

@@ -14,6 +14,7 @@ pub struct Setting<'a> {
     pub side: Option<usize>,
     pub layout: Layout,
     pub precision: Precision,
+    pub replays: bool,
 }
 
 /// A problem's inputs and parameters, made once and already on the device.

@@ -15,7 +15,6 @@ use crate::queue::recorder::{ALIGNMENT, Recorder};
 use crate::shader::{Form, Shader};
 
 /// All that a launch needs is worked out here once, since the launch is on every step's path.
-#[derive(Clone)]
 pub struct Compiled {
     pub variant: &'static str,
     pub pipeline: Arc<Pipeline>,
@@ -23,10 +22,12 @@ pub struct Compiled {
     grid: [u32; 3],
     effort: usize,
     /// For each binding: the size of an element, and whether it is written.
-    bindings: Vec<(usize, bool)>,
+    bindings: SmallVec<[(usize, bool); 8]>,
     /// For each operand in memory: its binding, and the addresses that it reaches when its first is 0.
-    reaches: Vec<Option<(usize, Range<isize>)>>,
+    reaches: SmallVec<[Option<Reach>; 8]>,
 }
+
+type Reach = (usize, Range<isize>);
 
 /// The backend's view of [`Arguments`](singlet_plan::Arguments).
 pub struct Launch<'a> {
@@ -37,7 +38,7 @@ pub struct Launch<'a> {
 
 impl From<Compiled> for Prepared {
     fn from(compiled: Compiled) -> Self {
-        Box::new(compiled)
+        Arc::new(compiled)
     }
 }
 

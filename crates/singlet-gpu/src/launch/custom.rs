@@ -145,7 +145,7 @@ impl CustomShader {
         };
         let effort = arrays.iter().map(|(_, len)| len * EFFORT_PER_ELEMENT).max().unwrap_or(0);
         let pipeline = gate.compile(context, &source, profiler)?;
-        Ok(pipeline.map(|pipeline| Box::new(Launch { name: self.name, pipeline, bytes, grid, effort }) as Prepared))
+        Ok(pipeline.map(|pipeline| Arc::new(Launch { name: self.name, pipeline, bytes, grid, effort }) as Prepared))
     }
 }
 

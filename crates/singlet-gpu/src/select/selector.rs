@@ -6,7 +6,6 @@ use singlet_cpu::map_in_parallel;
 use singlet_ir::Result;
 use singlet_plan::{Kernel, Prepared, Unsupported};
 
-use crate::launch::compiled::Compiled;
 use crate::select::compiler::Compiler;
 use crate::select::registry::Registry;
 use crate::select::trials::Verdicts;
@@ -56,7 +55,7 @@ impl Selector {
         });
         let picked = picked.collect::<Result<Vec<_>>>()?;
         compiler.gate.save(compiler.disk);
-        Ok(kernels.iter().map(|kernel| picked[places[kernel]].clone().map(Prepared::from)).collect())
+        Ok(kernels.iter().map(|kernel| picked[places[kernel]].clone()).collect())
     }
 
     fn first_that_works(
@@ -64,13 +63,13 @@ impl Selector {
         compiler: &Compiler<'_>,
         kernel: &Kernel,
         candidates: &[&Variant],
-    ) -> Result<Result<Compiled, Unsupported>> {
+    ) -> Result<Result<Prepared, Unsupported>> {
         for variant in candidates {
             if !self.verdicts.trusts(compiler, &self.registry, variant, kernel.family)? {
                 continue;
             }
             match compiler.compile(variant, kernel)? {
-                Ok(compiled) => return Ok(Ok(compiled)),
+                Ok(compiled) => return Ok(Ok(compiled.into())),
                 Err(reason) if self.passed_over.lock().insert(variant.name) => {
                     tracing::warn!("the kernel {} is passed over: {reason}", variant.name);
                 }

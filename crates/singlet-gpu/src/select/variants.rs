@@ -38,6 +38,8 @@ enum Shapes {
     Any,
     /// The output has at least this many rows and columns.
     Outputs(usize, usize),
+    /// Tiles with this side cover the output with little to spare, and there is work enough to repay a long compilation.
+    LargeProducts(usize),
     /// The output fills the smallest tile, and has too few elements to keep the GPU busy with larger ones.
     FewOutputs,
     /// There are too few rows to keep the GPU busy with a small workgroup each, as in a batch norm.
@@ -98,7 +100,8 @@ pub static VARIANTS: &[Variant] = &[
     for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4, depth: 16 }),
     for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4, depth: 16 }),
     for_hardware("matmul-thin", Shapes::Any, Matmul::Thin { rows: 4, columns: 8, slices: 16 }),
-    // A tenth faster than the next, and twice as long to compile.
+    // Each of these two is a tenth to a third faster than the next, and takes two to three times as long to compile.
+    register("matmul-register-64x8-shared", Shapes::LargeProducts(64), 64, 8, true),
     register("matmul-register-32x8-shared", Shapes::Outputs(20, 512), 32, 8, true),
     register("matmul-register-32x4-shared", Shapes::Outputs(20, 12), 32, 4, true),
     register("matmul-register-8x4-shared", Shapes::Outputs(2, 12), 8, 4, true),
@@ -186,6 +189,9 @@ impl Variant {
             (.., &Shapes::Outputs(m, n)) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
                 Some("its tile is too large for the output")
             }
+            (.., &Shapes::LargeProducts(side)) if !is_large_product(kernel, side, target) => {
+                Some("the product is too small or too ragged for it")
+            }
             (.., Shapes::FewOutputs) if !has_few_outputs(kernel, target) => {
                 Some("the output is too large or too thin for it")
             }
@@ -216,6 +222,14 @@ impl Variant {
 pub fn has_f64(kernel: &Kernel) -> bool {
     let bound = kernel.bindings.iter().map(|binding| binding.dtype);
     bound.chain(kernel.program.iter().map(|value| value.dtype)).any(|dtype| dtype == DType::F64)
+}
+
+/// A narrower subgroup shares too few of its loads to gain from so large a tile.
+fn is_large_product(kernel: &Kernel, side: usize, target: &Target) -> bool {
+    const MULTIPLY_ADDS: usize = 1 << 25;
+    let Product { rows, columns, .. } = Product::of(kernel);
+    let covered = rows.next_multiple_of(side) * columns.next_multiple_of(side);
+    kernel.effort() >= MULTIPLY_ADDS && 5 * covered <= 6 * rows * columns && target.subgroup_widths[0] >= 8
 }
 
 /// Whether tiles of 64 by 64 would leave some of the compute units with nothing to do.

@@ -9,6 +9,7 @@
 mod activation;
 mod attention;
 mod batch_norm;
+mod captured;
 mod conv;
 mod dropout;
 mod loss;
@@ -27,6 +28,7 @@ use smallvec::SmallVec;
 pub use self::activation::Activation;
 pub use self::attention::Attention;
 pub use self::batch_norm::BatchNorm;
+pub use self::captured::Captured;
 pub use self::conv::Convolution;
 pub use self::dropout::{Dropout, random_bits, random_fractions};
 pub use self::loss::{ClassLoss, LossReduction};
@@ -107,6 +109,7 @@ composites! {
     AttentionGradient(Gradient<Attention>) = "attention_backward",
     BatchNorm(BatchNorm) = "batch_norm",
     BatchNormGradient(Gradient<BatchNorm>) = "batch_norm_backward",
+    Captured(Captured) = "replay",
     ClassLoss(ClassLoss) = "class_loss",
     ClassLossGradient(Gradient<ClassLoss>) = "class_loss_backward",
     Convolution(Convolution) = "convolution",
@@ -154,6 +157,7 @@ impl Composite {
     pub fn weight(&self) -> usize {
         match self {
             Self::Lstm(lstm) | Self::LstmGradient(Gradient(lstm)) => 16 * lstm.steps,
+            Self::Captured(captured) => captured.nodes(),
             _ => 8,
         }
     }

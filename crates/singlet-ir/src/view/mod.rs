@@ -26,6 +26,11 @@ impl View {
         Self { node, layout: Layout::contiguous(shape) }
     }
 
+    /// The whole of `node`, with one axis.
+    pub fn flat(node: Arc<Node>) -> Self {
+        Self { layout: Layout::contiguous(&[node.len]), node }
+    }
+
     /// One number, with no axes.
     pub fn constant(number: f64, dtype: DType) -> Self {
         Self::whole(generated(Op::Constant, Scalar::new(number, dtype), 1), &[])
@@ -94,6 +99,6 @@ impl View {
     }
 }
 
-fn generated(op: Op, Scalar { value, dtype }: Scalar, len: usize) -> Arc<Node> {
+fn generated(op: Op, Scalar { value, dtype, .. }: Scalar, len: usize) -> Arc<Node> {
     Node::new(dtype, len, State::Pending(Producer::Primitive { op, inputs: Inputs::new(), scalar: value }))
 }

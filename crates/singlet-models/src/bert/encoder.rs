@@ -51,15 +51,21 @@ impl Encoder {
         Ok(Self { config, recomputes: false, device: device.clone(), words, positions, token_types, norm, layers })
     }
 
-    /// The last hidden states of `rows` of tokens, as `[rows, longest, width]`.
-    pub fn forward(&self, rows: &[&[i32]], token_types: &[&[i32]], dropouts: Dropouts) -> Result<Tensor> {
+    /// The ids of `rows` of tokens, their types, their positions, and the mask of those that are not padding.
+    pub fn upload(&self, rows: &[&[i32]], token_types: &[&[i32]]) -> Result<[Tensor; 4]> {
         let Self { config, device, .. } = self;
         let positions: Vec<Vec<i32>> = rows.iter().map(|row| self.positions_of(row)).collect();
-        let words = self.words.forward(&padded(rows, config.padding_token() as i32, device)?)?;
-        let token_types = self.token_types.forward(&padded(token_types, 0, device)?)?;
-        let positions = self.positions.forward(&padded(&positions, 0, device)?)?;
+        let ids = padded(rows, config.padding_token() as i32, device)?;
+        Ok([ids, padded(token_types, 0, device)?, padded(&positions, 0, device)?, key_mask(rows, device)?])
+    }
 
-        let view = AttentionOptions::new().mask(&key_mask(rows, device)?).dropout(dropouts.attention);
+    /// The last hidden states, as `[rows, longest, width]`.
+    pub fn forward(&self, [ids, token_types, positions, mask]: [Tensor; 4], dropouts: Dropouts) -> Result<Tensor> {
+        let (config, words) = (&self.config, self.words.forward(&ids)?);
+        let token_types = self.token_types.forward(&token_types)?;
+        let positions = self.positions.forward(&positions)?;
+
+        let view = AttentionOptions::new().mask(&mask).dropout(dropouts.attention);
         let dropout = dropouts.hidden;
         let x = self.norm.forward(&words.add(token_types)?.add(positions)?)?.dropout(dropout)?;
         Ok(self

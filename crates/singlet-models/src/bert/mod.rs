@@ -16,6 +16,7 @@ use self::config::{Config, Family};
 use self::encoder::Encoder;
 use self::head::{Layer, POOLER};
 use crate::architecture::{AdapterLayout, Architecture, HEAD};
+use crate::batch::Objective;
 use crate::data::Example;
 use crate::encoded::{Encoded, Target};
 use crate::error::Result;
@@ -88,10 +89,14 @@ impl Bert {
         Ok(Self { encoder, head, outputs, companion, has_pooler, tokenizer, parts, config: files.config.clone() })
     }
 
-    fn logits(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
+    fn upload(&self, batch: &[&Encoded]) -> Result<[Tensor; 4]> {
         let (rows, types): (Vec<_>, Vec<_>) = batch.iter().map(|row| (&row.source.ids[..], &row.tags[..])).unzip();
+        self.encoder.upload(&rows, &types)
+    }
+
+    fn logits(&self, tokens: [Tensor; 4], dropout: f64) -> Result<Tensor> {
         let dropout = self.encoder.config.dropouts(dropout);
-        let first = self.encoder.forward(&rows, &types, dropout)?.narrow(1, 0, 1)?.squeeze(1)?;
+        let first = self.encoder.forward(tokens, dropout)?.narrow(1, 0, 1)?.squeeze(1)?;
         Ok(self.head.forward(&first, dropout.head)?)
     }
 
@@ -180,12 +185,16 @@ impl Architecture for Bert {
         self.outputs.encode(target)
     }
 
-    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        self.outputs.loss(&self.logits(batch, dropout)?, batch)
+    fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>> {
+        let [ids, types, positions, mask] = self.upload(batch)?;
+        let targets = self.outputs.targets(batch, ids.device())?;
+        Ok(Objective::new([ids, types, positions, mask, targets], move |[ids, types, positions, mask, targets]| {
+            self.outputs.loss(&self.logits([ids, types, positions, mask], dropout)?, &targets)
+        }))
     }
 
     fn predict(&self, batch: &[&Encoded], _: Search) -> Result<Vec<Prediction>> {
-        self.outputs.predict(&self.logits(batch, 0.0)?)
+        self.outputs.predict(&self.logits(self.upload(batch)?, 0.0)?)
     }
 
     fn is_in_head(&self, name: &str) -> bool {

@@ -11,6 +11,7 @@ use singlet::{Device, Tensor};
 use self::network::Network;
 use self::vocabulary::{UNKNOWN, Vocabulary};
 use crate::architecture::{AdapterLayout, Architecture, HEAD};
+use crate::batch::Objective;
 use crate::data::Example;
 use crate::encoded::{Encoded, Target, Tokens};
 use crate::error::{Result, require};
@@ -128,8 +129,8 @@ impl Classifier {
         keys.into_iter().map(|(key, value)| (key.into(), value)).collect()
     }
 
-    fn logits(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        self.network.forward(&batch.iter().map(|row| &row.source.ids).collect::<Vec<_>>(), dropout)
+    fn upload(&self, batch: &[&Encoded]) -> Result<[Tensor; 3]> {
+        self.network.upload(&batch.iter().map(|row| &row.source.ids).collect::<Vec<_>>())
     }
 }
 
@@ -168,12 +169,16 @@ impl Architecture for Classifier {
         self.outputs.encode(target)
     }
 
-    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        self.outputs.loss(&self.logits(batch, dropout)?, batch)
+    fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>> {
+        let [ids, mask, positions] = self.upload(batch)?;
+        let targets = self.outputs.targets(batch, ids.device())?;
+        Ok(Objective::new([ids, mask, positions, targets], move |[ids, mask, positions, targets]| {
+            self.outputs.loss(&self.network.forward([ids, mask, positions], dropout)?, &targets)
+        }))
     }
 
     fn predict(&self, batch: &[&Encoded], _: Search) -> Result<Vec<Prediction>> {
-        self.outputs.predict(&self.logits(batch, 0.0)?)
+        self.outputs.predict(&self.network.forward(self.upload(batch)?, 0.0)?)
     }
 
     fn is_in_head(&self, name: &str) -> bool {

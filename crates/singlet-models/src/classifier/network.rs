@@ -83,18 +83,23 @@ impl Network {
         Ok(())
     }
 
-    /// The logits of each text: `[texts, classes]`.
-    pub fn forward(&self, texts: &[impl AsRef<[i32]>], dropout: f64) -> Result<Tensor> {
+    /// The ids of `texts`, the mask of their words, and their positions.
+    pub fn upload(&self, texts: &[impl AsRef<[i32]>]) -> Result<[Tensor; 3]> {
         let embedding = self.embedding.value();
         let device = embedding.device();
         let (ids, mask) = (padded(texts, UNKNOWN, device)?, key_mask(texts, device)?);
         let positions = positions(ids.size(1)?, embedding.size(1)?, device)?;
+        Ok([ids, mask, positions])
+    }
 
+    /// The logits of each text: `[texts, classes]`.
+    pub fn forward(&self, [ids, mask, positions]: [Tensor; 3], dropout: f64) -> Result<Tensor> {
+        let embedding = self.embedding.value();
         let mut x = embedding.embedding(&ids, None)?.mul(EMBEDDING_GAIN)?.add(&positions)?.dropout(dropout)?;
         for layer in &self.layers {
             x = block(self.recomputes, || layer.forward(&x, &mask, dropout))?;
         }
-        let is_word = mask.reshape([texts.len(), ids.size(1)?, 1])?.cast(DType::F32);
+        let is_word = mask.reshape([ids.size(0)?, ids.size(1)?, 1])?.cast(DType::F32);
         let mean = self.norm.forward(&x)?.mul(&is_word)?.sum(1, false)?.div(&is_word.sum(1, false)?)?;
         Ok(self.head.forward(&mean)?)
     }

@@ -6,12 +6,13 @@ mod network;
 mod rotary;
 
 use serde_json::Value;
+use singlet::Device;
 use singlet::nn::{Module, Visitor};
-use singlet::{Device, Tensor};
 
 use self::config::Config;
 use self::network::Network;
 use crate::architecture::{AdapterLayout, Architecture};
+use crate::batch::Objective;
 use crate::data::{Example, Message};
 use crate::encoded::{Encoded, Target};
 use crate::error::{Error, Result};
@@ -145,8 +146,8 @@ impl Architecture for Llama {
         }))
     }
 
-    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        self.network.loss(batch, dropout)
+    fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>> {
+        self.network.objective(batch, dropout)
     }
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {

@@ -9,7 +9,7 @@ use super::config::Config;
 use super::layer::{Layer, norm};
 use super::rotary::Rotation;
 use crate::architecture::block;
-use crate::batch::padded;
+use crate::batch::{Objective, padded};
 use crate::encoded::Encoded;
 use crate::error::{Result, require};
 use crate::files::Weights;
@@ -66,19 +66,13 @@ impl Network {
     }
 
     /// The mean cross-entropy of each target token that is learnt, given its prompt and the tokens before it.
-    pub fn loss(&self, rows: &[&Encoded], dropout: f64) -> Result<Tensor> {
+    pub fn objective(&self, rows: &[&Encoded], dropout: f64) -> Result<Objective<'_>> {
         let input =
             |Encoded { source, target, .. }: &Encoded| [&source.ids, &target.ids[..target.ids.len() - 1]].concat();
         let inputs: Vec<Vec<i32>> = rows.iter().copied().map(input).collect();
         let ids = padded(&inputs, 0, &self.device)?;
         let length = ids.size(1)?;
-        let rotation = Rotation::at(&Vec::from_iter(0..length), 1, &self.frequencies, &self.device)?;
-        // Padding needs no mask here: it comes last in its row, so causality hides it from every real token.
-        let view = AttentionOptions::new().causal(true).dropout(dropout);
-        let mut x = self.embed(&ids)?;
-        for layer in &self.layers {
-            x = block(self.recomputes, || layer.forward(&x, &rotation, &view, None))?;
-        }
+        let Rotation { cosines, sines } = Rotation::at(&Vec::from_iter(0..length), 1, &self.frequencies, &self.device)?;
 
         // Logits are by far the widest tensor, so they are made only where there is something to predict.
         let (mut places, mut targets) = (Vec::new(), Vec::new());
@@ -91,7 +85,16 @@ impl Network {
             }
         }
         let [places, targets] = [places, targets].map(|ids| Tensor::from_slice(&ids, &[ids.len()], &self.device));
-        Ok(self.logits(&x.flatten(0, 1)?.index_select(0, &places?)?)?.cross_entropy(&targets?)?)
+
+        Ok(Objective::new([ids, cosines, sines, places?, targets?], move |[ids, cosines, sines, places, targets]| {
+            // Padding needs no mask here: it comes last in its row, so causality hides it from every real token.
+            let (rotation, view) = (Rotation { cosines, sines }, AttentionOptions::new().causal(true).dropout(dropout));
+            let mut x = self.embed(&ids)?;
+            for layer in &self.layers {
+                x = block(self.recomputes, || layer.forward(&x, &rotation, &view, None))?;
+            }
+            Ok(self.logits(&x.flatten(0, 1)?.index_select(0, &places)?)?.cross_entropy(&targets)?)
+        }))
     }
 
     /// Gets ready to continue each of `prompts` in `beams` rows.

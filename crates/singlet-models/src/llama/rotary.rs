@@ -24,9 +24,9 @@ pub(super) struct Scaling {
 
 /// The turns at some positions. Each tensor is `[rows or 1, positions, 1, 2, width / 2]`.
 pub(super) struct Rotation {
-    cosines: Tensor,
+    pub cosines: Tensor,
     /// Negated for the first half of the channels.
-    sines: Tensor,
+    pub sines: Tensor,
 }
 
 impl Scaling {

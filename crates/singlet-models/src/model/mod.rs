@@ -15,6 +15,7 @@ pub use self::adapters::LoraOptions;
 pub use self::inference::Decoding;
 use self::loading::Origin;
 use crate::architecture::Architecture;
+use crate::batch::Objective;
 use crate::encoded::Encoded;
 use crate::error::{Result, require};
 use crate::preprocessing::Preprocessing;
@@ -131,7 +132,13 @@ impl Model {
 
     /// The mean loss over the terms of the batch's targets, in the model's precision.
     pub(crate) fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        self.precision.run(|| self.architecture.loss(batch, dropout))
+        (self.objective(batch, dropout)?.loss)()
+    }
+
+    /// The same in two parts.
+    pub(crate) fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>> {
+        let Objective { inputs, loss } = self.architecture.objective(batch, dropout)?;
+        Ok(Objective { inputs, loss: Box::new(|| self.precision.run(loss)) })
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use serde_json::{Value, json};
-use singlet::{Reduction, Tensor};
+use singlet::{Device, Reduction, Tensor};
 
 pub(crate) use self::parse::{are_flags, labels_in, number, numbers_in};
 use crate::data::Example;
@@ -142,23 +142,30 @@ impl Outputs {
     }
 
     /// The loss that `transformers` has for the task, over a row of `logits` for each example.
-    pub fn loss(&self, logits: &Tensor, batch: &[&Encoded]) -> Result<Tensor> {
-        let (device, targets) = (logits.device(), batch.iter().map(|row| &row.target));
-        let table = |values: Vec<f32>| Tensor::from_slice(&values, logits.shape(), device);
+    pub fn loss(&self, logits: &Tensor, targets: &Tensor) -> Result<Tensor> {
         Ok(match self.task {
-            Task::Regression => {
-                let values = table(targets.flat_map(|target| target.values.iter().flatten().copied()).collect())?;
-                self.numbers(logits)?.mse_loss(&values, Reduction::Mean)?
-            }
+            Task::Regression => self.numbers(logits)?.mse_loss(&targets.reshape(logits.shape())?, Reduction::Mean)?,
             Task::MultiLabel => {
-                let flags = targets.flat_map(|target| self.ids().map(|class| f32::from(target.ids.contains(&class))));
-                logits.binary_cross_entropy_with_logits(&table(flags.collect())?, Reduction::Mean)?
+                logits.binary_cross_entropy_with_logits(&targets.reshape(logits.shape())?, Reduction::Mean)?
+            }
+            _ => logits.cross_entropy(targets)?,
+        })
+    }
+
+    /// The batch's targets as [`loss`](Self::loss) takes them, end to end.
+    pub fn targets(&self, batch: &[&Encoded], device: &Device) -> Result<Tensor> {
+        let targets = batch.iter().map(|row| &row.target);
+        let values: Vec<f32> = match self.task {
+            Task::Regression => targets.flat_map(|target| target.values.iter().flatten().copied()).collect(),
+            Task::MultiLabel => {
+                targets.flat_map(|target| self.ids().map(|class| f32::from(target.ids.contains(&class)))).collect()
             }
             _ => {
                 let classes: Vec<i32> = targets.map(|target| target.ids[0]).collect();
-                logits.cross_entropy(&Tensor::from_slice(&classes, &[batch.len()], device)?)?
+                return Ok(Tensor::from_slice(&classes, &[batch.len()], device)?);
             }
-        })
+        };
+        Ok(Tensor::from_slice(&values, &[values.len()], device)?)
     }
 
     /// The answer in each row of `logits`.

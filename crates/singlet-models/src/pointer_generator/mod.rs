@@ -12,7 +12,7 @@ use singlet::{Device, LossOptions, Tensor};
 use self::alphabet::{Alphabet, END, START};
 use self::network::{Network, Reading, map};
 use crate::architecture::Architecture;
-use crate::batch::{IGNORED, padded};
+use crate::batch::{IGNORED, Objective, padded};
 use crate::data::Example;
 use crate::encoded::{Encoded, Target, Tokens};
 use crate::error::{Result, require};
@@ -114,6 +114,17 @@ impl PointerGenerator {
     }
 }
 
+impl PointerGenerator {
+    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
+        let mut reading = self.read(batch, 1, dropout)?;
+        let targets: Vec<&Vec<i32>> = batch.iter().map(|row| &row.target.ids).collect();
+        let shift = |target: &&Vec<i32>| once(START).chain(target.iter().copied()).take(target.len()).collect();
+        let log_probabilities = reading.decode(&targets.iter().map(shift).collect::<Vec<Vec<i32>>>())?;
+        let columns = padded(&map(&targets, |id| reading.outputs.column(id)), IGNORED, log_probabilities.device())?;
+        Ok(log_probabilities.flatten(0, 1)?.nll_loss(&columns.flatten(0, 1)?, LossOptions::new())?)
+    }
+}
+
 impl Module for PointerGenerator {
     fn visit(&self, visitor: &mut Visitor) {
         self.network.visit(visitor);
@@ -152,13 +163,9 @@ impl Architecture for PointerGenerator {
         Ok(self.spell(&[], target, limit).into())
     }
 
-    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
-        let mut reading = self.read(batch, 1, dropout)?;
-        let targets: Vec<&Vec<i32>> = batch.iter().map(|row| &row.target.ids).collect();
-        let shift = |target: &&Vec<i32>| once(START).chain(target.iter().copied()).take(target.len()).collect();
-        let log_probabilities = reading.decode(&targets.iter().map(shift).collect::<Vec<Vec<i32>>>())?;
-        let columns = padded(&map(&targets, |id| reading.outputs.column(id)), IGNORED, log_probabilities.device())?;
-        Ok(log_probabilities.flatten(0, 1)?.nll_loss(&columns.flatten(0, 1)?, LossOptions::new())?)
+    /// Its network uploads as it goes, so it names no inputs and is never replayed.
+    fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>> {
+        Ok(Objective::new([], move |[]| self.loss(batch, dropout)))
     }
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {

@@ -15,7 +15,7 @@ use self::config::Config;
 use self::layers::Stack;
 pub(crate) use self::text::TextT5;
 use crate::architecture::block;
-use crate::batch::{IGNORED, key_mask, padded};
+use crate::batch::{IGNORED, Objective, key_mask, padded};
 use crate::error::{Result, require};
 use crate::files::{Parts, Pretrained, Weights};
 use crate::generate::{Decoder, Generated, GenerationConfig, KeysAndValues, Past, Search};
@@ -91,21 +91,40 @@ impl T5 {
 
     /// The logits of each target token given its source and the tokens before it: `[rows, longest target, vocabulary]`.
     pub fn logits(&self, sources: &[impl AsRef<[i32]>], targets: &[impl AsRef<[i32]>], dropout: f64) -> Result<Tensor> {
-        require(
-            sources.len() == targets.len(),
-            format!("{} sources came with {} targets", sources.len(), targets.len()),
-        )?;
+        let [ids, buckets] = self.upload_shifted(sources.len(), targets)?;
+        self.read(self.upload(sources)?, dropout)?.decode(&ids, &buckets)
+    }
+
+    /// What the decoder reads while it learns `targets`: each token before the one to predict, and their buckets.
+    fn upload_shifted(&self, sources: usize, targets: &[impl AsRef<[i32]>]) -> Result<[Tensor; 2]> {
+        require(sources == targets.len(), format!("{sources} sources came with {} targets", targets.len()))?;
         let shift = |target: &[i32]| {
             std::iter::once(self.config.start_token()).chain(target.iter().copied()).take(target.len()).collect()
         };
         let shifted: Vec<Vec<i32>> = targets.iter().map(|target| shift(target.as_ref())).collect();
-        self.read(sources, dropout)?.decode(&padded(&shifted, self.config.padding_token(), &self.device)?)
+        let ids = padded(&shifted, self.config.padding_token(), &self.device)?;
+        let buckets = self.decoder.position_bias.upload(0..ids.size(1)?)?;
+        Ok([ids, buckets])
     }
 
     /// The cross-entropy of [`logits`](Self::logits), as a mean over all target tokens.
     pub fn loss(&self, sources: &[impl AsRef<[i32]>], targets: &[impl AsRef<[i32]>], dropout: f64) -> Result<Tensor> {
-        let logits = self.logits(sources, targets, dropout)?.reshape([-1, self.config.vocab_size as isize])?;
-        Ok(logits.cross_entropy(&padded(targets, IGNORED, &self.device)?.reshape([-1])?)?)
+        (self.objective(sources, targets, dropout)?.loss)()
+    }
+
+    fn objective(
+        &self,
+        sources: &[impl AsRef<[i32]>],
+        targets: &[impl AsRef<[i32]>],
+        dropout: f64,
+    ) -> Result<Objective<'_>> {
+        let [shifted, shifted_buckets] = self.upload_shifted(sources.len(), targets)?;
+        let [ids, mask, buckets] = self.upload(sources)?;
+        let inputs = [ids, mask, buckets, shifted, shifted_buckets, padded(targets, IGNORED, &self.device)?];
+        Ok(Objective::new(inputs, move |[ids, mask, buckets, shifted, shifted_buckets, targets]| {
+            let logits = self.read([ids, mask, buckets], dropout)?.decode(&shifted, &shifted_buckets)?;
+            Ok(logits.flatten(0, 1)?.cross_entropy(&targets.flatten(0, 1)?)?)
+        }))
     }
 
     /// Generates a target for each source: greedily with one beam, and by beam search with more. The
@@ -127,17 +146,22 @@ impl T5 {
 
     fn search(&self, sources: &[impl AsRef<[i32]>], search: Search) -> Result<Vec<Generated>> {
         no_grad(|| {
-            let mut reading = self.read(sources, 0.0)?;
+            let mut reading = self.read(self.upload(sources)?, 0.0)?;
             reading.pasts.resize_with(self.decoder.blocks.len(), Past::default);
             search.run(&mut reading, &vec![&[self.first_token()][..]; sources.len()])
         })
     }
 
-    /// Runs the encoder.
-    fn read(&self, sources: &[impl AsRef<[i32]>], dropout: f64) -> Result<Reading<'_>> {
+    /// The ids of `sources`, the mask of those that are not padding, and their buckets.
+    fn upload(&self, sources: &[impl AsRef<[i32]>]) -> Result<[Tensor; 3]> {
         let ids = padded(sources, self.config.padding_token(), &self.device)?;
-        let mask = key_mask(sources, &self.device)?;
-        let bias = self.encoder.position_bias.forward(0..ids.size(1)?)?;
+        let buckets = self.encoder.position_bias.upload(0..ids.size(1)?)?;
+        Ok([ids, key_mask(sources, &self.device)?, buckets])
+    }
+
+    /// Runs the encoder.
+    fn read(&self, [ids, mask, buckets]: [Tensor; 3], dropout: f64) -> Result<Reading<'_>> {
+        let bias = self.encoder.position_bias.forward(&buckets)?;
         let view = AttentionOptions::new().mask(&mask).bias(&bias);
 
         let mut x = self.embed(&ids, dropout)?;
@@ -160,13 +184,11 @@ impl T5 {
 
 impl Reading<'_> {
     /// The logits that follow each of `ids`, which are either whole rows or the one next token of each.
-    fn decode(&mut self, ids: &Tensor) -> Result<Tensor> {
+    fn decode(&mut self, ids: &Tensor, buckets: &Tensor) -> Result<Tensor> {
         let Self { model, dropout, .. } = *self;
-        let positions = self.position..self.position + ids.size(1)?;
-        self.position = positions.end;
         // Padding needs no mask here: it comes last in its row, so causality hides it from every real token.
-        let is_causal = positions.len() > 1;
-        let own_view = AttentionOptions::new().bias(&model.decoder.position_bias.forward(positions)?).causal(is_causal);
+        let is_causal = ids.size(1)? > 1;
+        let own_view = AttentionOptions::new().bias(&model.decoder.position_bias.forward(buckets)?).causal(is_causal);
         let memory_view = AttentionOptions::new().mask(&self.memory_mask);
 
         let mut x = model.embed(ids, dropout)?;
@@ -190,7 +212,10 @@ impl Reading<'_> {
 
 impl Decoder for Reading<'_> {
     fn step(&mut self, tokens: &[i32]) -> Result<Tensor> {
-        Ok(self.decode(&Tensor::from_slice(tokens, &[tokens.len(), 1], &self.model.device)?)?.squeeze(1)?)
+        let ids = Tensor::from_slice(tokens, &[tokens.len(), 1], &self.model.device)?;
+        let buckets = self.model.decoder.position_bias.upload(self.position..self.position + 1)?;
+        self.position += 1;
+        Ok(self.decode(&ids, &buckets)?.squeeze(1)?)
     }
 
     fn reorder(&mut self, parents: &[i32]) -> Result<()> {

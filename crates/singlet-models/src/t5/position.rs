@@ -22,15 +22,20 @@ pub(super) struct Buckets {
 }
 
 impl PositionBias {
-    /// `[1, heads, queries, keys]`, for `queries` that see every key up to their last.
-    pub fn forward(&self, queries: Range<usize>) -> Result<Tensor> {
+    /// `[queries, keys]`: each pair's bucket, for `queries` that see every key up to their last.
+    pub fn upload(&self, queries: Range<usize>) -> Result<Tensor> {
         let (rows, keys) = (queries.len(), queries.end);
         let buckets: Vec<i32> =
             queries.flat_map(|query| (0..keys).map(move |key| self.buckets.of(query, key))).collect();
+        Ok(Tensor::from_slice(&buckets, &[rows, keys], self.table.value().device())?)
+    }
+
+    /// `[1, heads, queries, keys]`.
+    pub fn forward(&self, buckets: &Tensor) -> Result<Tensor> {
         let table = self.table.value();
-        let buckets = Tensor::from_slice(&buckets, &[rows * keys], table.device())?;
         // Selecting columns of the transposed table keeps each head's keys next to each other.
-        Ok(table.transpose(0, 1)?.index_select(1, &buckets)?.reshape([1, table.size(1)?, rows, keys])?)
+        let biases = table.transpose(0, 1)?.index_select(1, &buckets.flatten(0, 1)?)?;
+        Ok(biases.reshape([1, table.size(1)?, buckets.size(0)?, buckets.size(1)?])?)
     }
 }
 

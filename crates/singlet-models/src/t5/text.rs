@@ -8,6 +8,7 @@ use singlet::{Device, Tensor};
 
 use super::{HEAD_WEIGHT, T5};
 use crate::architecture::{AdapterLayout, Architecture};
+use crate::batch::Objective;
 use crate::data::Example;
 use crate::encoded::{Encoded, Target, Tokens};
 use crate::error::Result;
@@ -97,9 +98,9 @@ impl Architecture for TextT5 {
         self.tokenizer.encode_target(target, Some(self.end), limit)
     }
 
-    fn loss(&self, batch: &[&Encoded], dropout: f64) -> Result<Tensor> {
+    fn objective<'a>(&'a self, batch: &'a [&Encoded], dropout: f64) -> Result<Objective<'a>> {
         let (sources, targets): (Vec<_>, Vec<_>) = batch.iter().map(|row| (&row.source.ids, &row.target.ids)).unzip();
-        self.network.loss(&sources, &targets, dropout)
+        self.network.objective(&sources, &targets, dropout)
     }
 
     fn predict(&self, batch: &[&Encoded], search: Search) -> Result<Vec<Prediction>> {

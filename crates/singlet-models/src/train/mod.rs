@@ -16,11 +16,12 @@ use serde::Serialize;
 use singlet::distributed::{DataParallel, World};
 use singlet::nn::Module;
 use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
-use singlet::{DType, Device, Gradients, Precision, Tensor, Variable};
+use singlet::{DType, Device, Gradients, Precision, Replay, Tensor, Variable};
 
 use self::best::Best;
 pub use self::evaluation::hold_out;
 pub use self::run::{Event, Run};
+use crate::batch::Objective;
 use crate::data::{Example, Labels};
 use crate::encoded::{Encoded, count_terms};
 use crate::error::{Error, Result, require};
@@ -111,6 +112,7 @@ pub struct Trainer<'a> {
     looks_ahead: bool,
     /// The next step's loss and gradients, if so. None of that work has been started.
     recorded: Option<(Tensor, Gradients)>,
+    replay: Replay,
 }
 
 impl<'a> Trainer<'a> {
@@ -174,6 +176,7 @@ impl<'a> Trainer<'a> {
             began_in_first_release: false,
             looks_ahead: false,
             recorded: None,
+            replay: Replay::new(),
         })
     }
 
@@ -298,22 +301,37 @@ impl<'a> Trainer<'a> {
         if self.recipe.shuffle && self.order.1 != Some(epoch) {
             self.order = (seeds::shuffled(self.training.len(), self.recipe.seed, epoch), Some(epoch));
         }
-        let indices = self.order.0.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
         singlet::manual_seed(seeds::seed_of_step(self.recipe.seed, done, self.world.rank()));
-        self.differentiate(&indices.map(|&index| &self.training[index]).collect::<Vec<_>>())
+        let mut replay = std::mem::take(&mut self.replay);
+        let indices = self.order.0.iter().skip(position * self.rows_per_step()).take(self.rows_per_step());
+        let outcome = self.differentiate(&indices.map(|&index| &self.training[index]).collect::<Vec<_>>(), &mut replay);
+        self.replay = replay;
+        outcome
     }
 
     /// This rank's loss and gradients, worked out a batch at a time. Their mean over the ranks is that of all `rows`.
-    fn differentiate(&self, rows: &[&Encoded]) -> Result<(Tensor, Gradients)> {
-        let pass = |batch: &[&Encoded]| -> Result<(Tensor, Gradients)> {
+    fn differentiate(&self, rows: &[&Encoded], replay: &mut Replay) -> Result<(Tensor, Gradients)> {
+        let mut pass = |batch: &[&Encoded]| -> Result<(Tensor, Gradients)> {
             let batch = ranks::share(batch, &self.world);
             if batch.is_empty() {
                 return Ok((Tensor::zeros(&[], DType::F32, &self.device)?, Gradients::default()));
             }
             let share = (self.world.size() * count_terms(batch)) as f64 / count_terms(rows) as f64;
-            let loss = self.model.loss(batch, self.recipe.dropout)?.mul(share)?;
-            let gradients = self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))?;
-            Ok((loss, gradients))
+            let share = Tensor::full(&[], share, DType::F32.promote(self.model.precision().weights()), &self.device)?;
+            let Objective { inputs, loss } = self.model.objective(batch, self.recipe.dropout)?;
+            let step = || {
+                let loss = loss()?;
+                let loss = loss.mul(&share)?.cast(loss.dtype());
+                let gradients =
+                    self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))?;
+                Ok((loss, gradients))
+            };
+            // Ranks send their first gradients while the others are computed, and a replay computes them all at once.
+            if inputs.is_empty() || self.world.size() > 1 {
+                return step();
+            }
+            let scale = self.scaler.as_ref().map_or(1.0, LossScaler::scale);
+            replay.run(&inputs.iter().chain([&share]).collect::<Vec<_>>(), scale.to_bits(), step)
         };
         if rows.len() <= self.recipe.batch_size {
             return pass(rows);

@@ -9,6 +9,7 @@ use singlet_ir::Node;
 use singlet_plan::Download;
 
 use super::{Open, backlog};
+use crate::replay::log;
 use crate::{Device, Error, Result, Variable};
 
 thread_local! {
@@ -52,6 +53,7 @@ impl Device {
 
     fn with_pending<T>(&self, mut roots: Vec<Arc<Node>>, flush: impl Fn(&[Arc<Node>]) -> Result<T>) -> Result<T> {
         backlog::note_flush();
+        log::spoil();
         let (asked_for, mut has_left_overs) = (roots.len(), false);
         roots.extend(Variable::take_assignments(self));
         ANTICIPATED.with_borrow_mut(|all| {

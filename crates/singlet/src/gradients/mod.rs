@@ -5,8 +5,9 @@ mod terms;
 mod vitals;
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use singlet_ir::Layout;
 
 pub(crate) use self::packing::{Collector, SlabPart};
@@ -25,7 +26,7 @@ const RUN: usize = 1 << 12;
 pub struct Gradients {
     packs: Vec<Pack>,
     /// Views of the packs, by the id of the variable.
-    tensors: BTreeMap<u64, Tensor>,
+    tensors: FxHashMap<u64, Tensor>,
     /// Scaling and clipping wait here, so that the optimizer's kernel applies them and no scaled copy is stored.
     factor: Option<Tensor>,
     /// The norm without that factor, once it has been asked for.
@@ -46,15 +47,19 @@ struct Pack {
 #[derive(Clone, Debug, PartialEq)]
 enum Owners {
     One(u64),
-    Packed(Parts),
+    Packed(Arc<Parts>),
 }
+
+/// Gradients without their tensors.
+pub(crate) struct Blueprint(Vec<Owners>);
 
 /// The ids of variables, each with its part of one array.
 type Parts = Vec<(u64, Layout)>;
 
 impl Gradients {
     fn new(packs: Vec<Pack>) -> Self {
-        let mut tensors = BTreeMap::new();
+        let count = |pack: &Pack| if let Owners::Packed(parts) = &pack.owners { parts.len() } else { 1 };
+        let mut tensors = FxHashMap::with_capacity_and_hasher(packs.iter().map(count).sum(), FxBuildHasher);
         for Pack { values, owners } in &packs {
             match owners {
                 Owners::One(id) => tensors.extend([(*id, values.clone())]),
@@ -114,7 +119,7 @@ impl Gradients {
 
     /// Multiplies every gradient by a number, or by a tensor with no axes.
     pub fn scale(&mut self, factor: impl Into<Operand>) -> Result<()> {
-        let Some(first) = self.tensors.values().next() else { return Ok(()) };
+        let Some(Pack { values: first, .. }) = self.packs.first() else { return Ok(()) };
         let factor = self.factor.clone().unwrap_or_else(|| first.constant(1.0, first.widened().dtype())).mul(factor)?;
         if factor.rank() > 0 {
             return Err(Tensor::refuse("scale", &[&factor], "the factor must be a number, or a tensor with no axes"));
@@ -184,6 +189,13 @@ impl Gradients {
         Self { unscaled_norm, are_shards: true, ..Self::new(packs.collect()) }
     }
 
+    /// The packs and then any factor, and how to put such tensors together again. `None` if there is more to them.
+    pub(crate) fn dismantled(&self) -> Option<(Vec<&Tensor>, Blueprint)> {
+        let tensors = self.packs.iter().map(|pack| &pack.values).chain(&self.factor).collect();
+        let blueprint = Blueprint(self.packs.iter().map(|pack| pack.owners.clone()).collect());
+        (self.vitals.is_none() && !self.are_shards).then_some((tensors, blueprint))
+    }
+
     pub(crate) fn are_shards(&self) -> bool {
         self.are_shards
     }
@@ -241,6 +253,15 @@ impl Gradients {
             }
         }
         Tensor::cat(&sums, 0)?.sum(.., false)
+    }
+}
+
+impl Blueprint {
+    /// Undoes [`Gradients::dismantled`].
+    pub fn assembled(&self, mut tensors: impl Iterator<Item = Tensor>) -> Gradients {
+        let packs =
+            self.0.iter().cloned().zip(tensors.by_ref()).map(|(owners, values)| Pack { values, owners }).collect();
+        Gradients { factor: tensors.next(), ..Gradients::new(packs) }
     }
 }
 

@@ -85,7 +85,7 @@ impl Collector {
     pub fn finish(self) -> Gradients {
         let packed = self.packed.into_values().map(|(values, parts)| Pack {
             values: values.expect("every awaited gradient has come"),
-            owners: Owners::Packed(parts),
+            owners: Owners::Packed(parts.into()),
         });
         // A fixed order, so that the norm always adds up alike.
         let packs: BTreeMap<u64, Pack> = packed.chain(self.alone).map(|pack| (pack.owners.first(), pack)).collect();

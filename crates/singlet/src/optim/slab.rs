@@ -26,6 +26,8 @@ pub struct Member {
 pub struct Slab {
     members: Vec<Member>,
     len: usize,
+    /// Where each member lies in the slab, in the order of its weights.
+    parts: Vec<Layout>,
 }
 
 pub fn group(members: impl Iterator<Item = Member>) -> Vec<Slab> {
@@ -37,12 +39,17 @@ pub fn group(members: impl Iterator<Item = Member>) -> Vec<Slab> {
                 slab.members.push(member);
                 slab.len += len;
             }
-            None => slabs.push(Slab { members: vec![member], len }),
+            None => slabs.push(Slab { members: vec![member], len, parts: Vec::new() }),
         }
     }
     // Odd sizes go last, so that the others start where a vector can be loaded.
     for slab in &mut slabs {
         slab.members.sort_by_key(|member| std::cmp::Reverse(member.weights.len().trailing_zeros().min(2)));
+        let mut end = 0;
+        for member in &slab.members {
+            slab.parts.push(Layout { offset: end, ..Layout::dense(member.weights.shape(), &member.order()) });
+            end += member.weights.len() as isize;
+        }
     }
     slabs
 }
@@ -76,11 +83,19 @@ impl Slab {
     }
 
     /// One tensor of each member, end to end, each in the order of its weights. A lone member's keeps its shape.
-    pub fn pack(&self, tensor_of: impl Fn(&Member) -> Tensor) -> Result<Tensor> {
+    pub fn pack<'a>(&'a self, tensor_of: impl Fn(&'a Member) -> &'a Tensor) -> Result<Tensor> {
+        let first = tensor_of(self.first());
+        let node = &first.view().node;
         if let [only] = &self.members[..] {
-            let tensor = tensor_of(only);
-            let pins_more = tensor.view().node.len > tensor.len();
-            return Ok(if pins_more { tensor.copied_in(&only.order()) } else { tensor });
+            return Ok(if node.len > first.len() { first.copied_in(&only.order()) } else { first.clone() });
+        }
+        // At every step but the first they are packed already.
+        let is_in_place = |(member, part): (&'a Member, &Layout)| {
+            let view = tensor_of(member).view();
+            Arc::ptr_eq(&view.node, node) && view.layout == *part
+        };
+        if node.len == self.len && self.members.iter().zip(&self.parts).all(is_in_place) {
+            return Ok(first.with_layout(Layout::contiguous(&[self.len])));
         }
         let parts: Vec<Tensor> = self.members.iter().map(|member| tensor_of(member).permuted(member.order())).collect();
         end_to_end(&parts)
@@ -88,15 +103,12 @@ impl Slab {
 
     /// Each member's index, and a function that finds its part in a packed tensor.
     pub fn parts(&self) -> impl Iterator<Item = (usize, impl Fn(&Tensor) -> Tensor)> {
-        self.members.iter().scan(0, move |end, member| {
-            let start = std::mem::replace(end, *end + member.weights.len());
-            let order = member.order();
-            let shape = member.weights.layout().permute(&order).shape;
-            let unpack = move |packed: &Tensor| match self.members.len() {
-                1 => packed.clone(),
-                _ => packed.sliced(0, start, member.weights.len(), 1).reshaped(&shape).unpermuted(&order),
-            };
-            Some((member.index, unpack))
+        self.members.iter().zip(&self.parts).map(|(member, part)| {
+            let is_alone = self.members.len() == 1;
+            (
+                member.index,
+                move |packed: &Tensor| if is_alone { packed.clone() } else { packed.with_layout(part.clone()) },
+            )
         })
     }
 }

@@ -136,7 +136,7 @@ impl<R: Rule> Stepper<R> {
             let Parameter { variable, steps, state, .. } = &self.parameters[index];
             let state = if *steps == 0 { &[] } else { &state[..] };
             snapshot.counts.push((index, *steps, state.len()));
-            snapshot.tensors.add(variable.value());
+            snapshot.tensors.add(variable.with_value(Tensor::clone));
             state.iter().for_each(|tensor| snapshot.tensors.add(tensor.clone()));
         }
         snapshot
@@ -254,7 +254,7 @@ impl<R: Rule> Stepper<R> {
     fn slabs(&self, indices: &[usize]) -> Vec<Slab> {
         slab::group(indices.iter().map(|&index| {
             let Parameter { variable, group, steps, .. } = &self.parameters[index];
-            Member { index, group: *group, steps: *steps, weights: variable.value().detach() }
+            Member { index, group: *group, steps: *steps, weights: variable.with_value(Tensor::clone) }
         }))
     }
 
@@ -275,8 +275,8 @@ impl<R: Rule> Stepper<R> {
     /// The slab as it is. Before its first step it has no state.
     fn packed(&self, slab: &Slab) -> Result<Values> {
         let slots = if slab.first().steps == 0 { 0 } else { self.parameters[slab.first().index].state.len() };
-        let state = (0..slots).map(|slot| slab.pack(|member| self.parameters[member.index].state[slot].clone()));
-        Ok(Values { weights: slab.pack(|member| member.weights.clone())?, state: state.collect::<Result<_>>()? })
+        let state = (0..slots).map(|slot| slab.pack(|member| &self.parameters[member.index].state[slot]));
+        Ok(Values { weights: slab.pack(|member| &member.weights)?, state: state.collect::<Result<_>>()? })
     }
 
     /// The slab after a step, or as it is if `checks` fail.
@@ -291,7 +291,7 @@ impl<R: Rule> Stepper<R> {
         while old.state.len() < self.rule.state_names().len() {
             old.state.push(stored_zeros_like(&old.weights.widened())?);
         }
-        let gradient_of = |member: &Member| gradients.unscaled(&self.parameters[member.index].variable).cloned();
+        let gradient_of = |member: &Member| gradients.unscaled(&self.parameters[member.index].variable);
         let gradient = slab.pack(|member| gradient_of(member).expect("members have gradients"))?;
 
         // The update is sound whether or not the checks pass, so it does not carry them on.
@@ -313,7 +313,8 @@ impl<R: Rule> Stepper<R> {
     fn assign(&mut self, slab: &Slab, values: &Values) {
         for (index, unpack) in slab.parts() {
             self.parameters[index].variable.rebind(unpack(&values.weights));
-            self.parameters[index].state = values.state.iter().map(&unpack).collect();
+            self.parameters[index].state.clear();
+            self.parameters[index].state.extend(values.state.iter().map(&unpack));
         }
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use singlet_ir::Node;
 
 use super::Known;
+use crate::replay::log;
 use crate::{DType, Device, Error, Result, Tensor};
 
 /// Past this many, checks are merged, so that a long chain of ops does not carry an ever longer list.
@@ -74,7 +75,7 @@ impl Checks {
         self.open().for_each(|gate| _ = gate.ended_at.set(now()));
     }
 
-    fn single(flag: Tensor, error: Option<Error>) -> Self {
+    pub fn single(flag: Tensor, error: Option<Error>) -> Self {
         let check = Check {
             flag: flag.unchecked(),
             error,
@@ -88,6 +89,16 @@ impl Checks {
     fn filtered(&self, keeps: impl Fn(&Check) -> bool) -> Self {
         let kept: Arc<[_]> = self.open().filter(|check| keeps(check)).cloned().collect();
         Self((!kept.is_empty()).then_some(kept))
+    }
+
+    /// Whether none can fail.
+    pub fn are_clear(&self) -> bool {
+        self.open().next().is_none()
+    }
+
+    /// `None` if there is a gate among them.
+    pub fn flags_and_errors(&self) -> Option<Vec<(Tensor, Error)>> {
+        self.open().map(|check| Some((check.flag.clone(), check.error.clone()?))).collect()
     }
 
     /// Those that are an error to fail.
@@ -195,6 +206,11 @@ impl Tensor {
         Ok(self.with_checks(&check))
     }
 
+    /// Whether the host knows these to be integers from 0 up to, but not including, `size`.
+    pub(crate) fn is_known_to_index(&self, size: usize) -> bool {
+        matches!(self.known, Known::Range(least, greatest) if least >= 0 && (greatest as usize) < size)
+    }
+
     /// These integers, as indices that must be below `size` and not negative, unless they equal `ignored`.
     ///
     /// Indices that came from the host are checked at once. Others are checked on the device.
@@ -204,12 +220,12 @@ impl Tensor {
         }
         let out_of_range =
             |what: String| Error::Value { op, reason: format!("{what} is out of range for an axis of size {size}") };
+        if self.is_known_to_index(size) {
+            log::note(|log| log.bounds.push((self.view.node.id, size)));
+            return Ok(self.clone());
+        }
         if let Known::Range(least, greatest) = self.known {
-            let mut wrong =
-                [least, greatest].into_iter().filter(|&index| !(0..size as i32).contains(&index)).peekable();
-            if wrong.peek().is_none() {
-                return Ok(self.clone());
-            }
+            let mut wrong = [least, greatest].into_iter().filter(|&index| !(0..size as i32).contains(&index));
             if let Some(index) =
                 wrong.find(|&index| Some(index) != ignored).filter(|_| self.layout().covers(self.view.node.len))
             {

@@ -119,8 +119,8 @@ impl Tensor {
         matches!(&*self.view.node.state(), State::Pending(producer) if !producer.is_generated())
     }
 
-    pub(crate) fn as_parameter(&self) -> Tensor {
-        Tensor { known: Known::Parameter, ..self.clone() }
+    pub(crate) fn into_parameter(self) -> Tensor {
+        Tensor { known: Known::Parameter, ..self }
     }
 
     /// The id and the size of the node, unless it would be in memory anyway.
