@@ -99,7 +99,7 @@ impl<'a> Loop<'a> {
             pass.dispatch_workgroups(workgroups as u32, 1, 1);
         }
         drop(pass);
-        let submission = self.context.submit(encoder)?;
+        let submission = self.context.submit(encoder.finish())?;
         let submitted = start.elapsed().as_secs_f64();
         self.context.wait(submission)?;
         Ok((submitted, start.elapsed().as_secs_f64()))

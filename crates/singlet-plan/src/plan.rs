@@ -20,6 +20,9 @@ use crate::{Backend, Kernel, KernelTime, Place, Prepared, Unsupported, barriers,
 pub struct Plan {
     pub steps: Vec<Step>,
     pub slots: Vec<Slot>,
+    /// The slots that are filled from a pool, in the order in which to ask for them. Those of results come last: they
+    /// are kept for the next step, and the others then get the same buffers at every step.
+    pub leased: Vec<SlotId>,
     /// Where each live node that the plan computes ends up, after its index in the trace.
     pub results: Vec<(usize, SlotId)>,
     /// Each kernel that runs on the host for want of a device kernel, and the bytes transferred on its account.
@@ -110,6 +113,10 @@ impl Plan {
         let Planner { slots, mut plan, .. } = planner;
         plan.results = graph.results.iter().map(|&(node, value)| (node, slots.nearest(value, Place::Device))).collect();
         plan.slots = slots.into_slots();
+        let mut is_result = vec![false; plan.slots.len()];
+        plan.results.iter().for_each(|&(_, slot)| is_result[slot] = true);
+        plan.leased = (0..plan.slots.len()).filter(|&slot| plan.slots[slot].stored.is_none()).collect();
+        plan.leased.sort_by_key(|&slot| is_result[slot]);
         (plan.steps, plan.cost.barriers) = barriers::scheduled(plan.steps, plan.slots.len(), target);
         (plan.cost.graph_entries, plan.primitives) = (outline.entries() as u64, graph.entries.len());
         Ok(plan)

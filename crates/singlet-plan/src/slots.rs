@@ -9,6 +9,10 @@ use crate::pool::size_class;
 /// Slots that only save a barrier take at most one part in this many of a plan's memory.
 const SPARE_SHARE: usize = 8;
 
+/// A stored buffer up to this size is not reused. A result would take it, running statistics would pass theirs round from
+/// step to step, and every kernel that binds one would need a new bind group each time.
+const SMALL_BYTES: usize = 1 << 16;
+
 /// An index into a plan's slots.
 pub type SlotId = usize;
 
@@ -87,7 +91,10 @@ impl<'a> Slots<'a> {
 
     pub fn release(&mut self, value: ValueId) {
         for slot in std::mem::take(&mut self.homes[value]).into_iter().flatten() {
-            self.free.insert((self.slots[slot].place, self.slots[slot].bytes, slot));
+            let Slot { place, bytes, stored } = self.slots[slot];
+            if stored.is_none() || bytes > SMALL_BYTES {
+                self.free.insert((place, bytes, slot));
+            }
         }
     }
 

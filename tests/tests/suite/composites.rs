@@ -1,12 +1,13 @@
 //! What recording an op as one node must keep true: its outputs, its claims, and its gradient without the tape.
 
-use singlet::optim::{AdamW, Optimizer};
+use singlet::nn::{BatchNorm, Module};
+use singlet::optim::{AdamW, Optimizer, Sgd};
 use singlet::untracked::{self, Activation, AdamSettings, Norm};
 use singlet::{
     AttentionOptions, BatchNormOptions, ConvOptions, DType, Device, LossOptions, LstmOptions, LstmState, LstmWeights,
     PoolOptions, Result, RunningStatistics, Tensor, Variable,
 };
-use singlet_tests::{assert_near, device, options, sample, skips_gpus};
+use singlet_tests::{assert_near, device, options, sample, skips_cpu, skips_gpus};
 
 #[test]
 fn one_flush_computes_every_output_that_is_held_and_no_other() -> Result<()> {
@@ -242,5 +243,24 @@ fn adam_can_be_called_without_an_optimizer() -> Result<()> {
     let mut optimizer = AdamW::new([variable.clone()]).learning_rate(0.1);
     optimizer.step(&variable.value().mul(&gradient)?.sum(.., false)?.backward()?)?;
     assert_near(&updated, &variable.value(), 0.0, "one step");
+    Ok(())
+}
+
+#[test]
+fn running_statistics_settle_on_their_buffers() -> Result<()> {
+    if skips_cpu("bind groups") {
+        return Ok(());
+    }
+    let device = options().open()?;
+    let norms: Vec<BatchNorm> = (0..7).map(|_| BatchNorm::new(3, &device)).collect::<Result<_>>()?;
+    let (x, mut optimizer) = (sample(&[4, 3, 5], 1, &device), Sgd::new(norms.parameters()));
+    let mut bind_groups_after = |steps: usize| {
+        for _ in 0..steps {
+            let loss = norms.iter().try_fold(x.clone(), |x, norm| norm.forward(&x))?.sum(.., false)?;
+            optimizer.step(&loss.backward()?)?;
+        }
+        Ok::<_, singlet::Error>(device.report().bind_groups)
+    };
+    assert_eq!(bind_groups_after(5)?, bind_groups_after(10)?);
     Ok(())
 }

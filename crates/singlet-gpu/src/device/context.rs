@@ -174,8 +174,8 @@ impl Context {
     }
 
     /// Starts these commands, and returns the index to [`wait`](Self::wait) for.
-    pub fn submit(&self, encoder: wgpu::CommandEncoder) -> Result<u64> {
-        let submission = self.core.1.submit(encoder.finish().as_core().as_slice());
+    pub fn submit(&self, commands: wgpu::CommandBuffer) -> Result<u64> {
+        let submission = self.core.1.submit(commands.as_core().as_slice());
         self.check()?;
         submission.ok_or_else(|| self.lose("it takes no more work"))
     }
@@ -200,17 +200,19 @@ impl Context {
         errors.into_iter().next().map_or(Ok(created), Err)
     }
 
+    /// Waits for a submission whose results are needed.
     pub fn wait(&self, submission: u64) -> Result<()> {
-        let start = Instant::now();
-        let outcome = self.core.0.poll(wgpu::wgt::PollType::Wait { submission_index: Some(submission), timeout: None });
         self.waits.fetch_add(1, Ordering::Relaxed);
-        self.note_waited(start);
-        outcome.map_err(|error| self.lose(error))?;
-        self.check()
+        self.wait_for_turn(submission)
     }
 
-    pub fn note_waited(&self, since: Instant) {
-        self.waited_nanoseconds.fetch_add(since.elapsed().as_nanos() as u64, Ordering::Relaxed);
+    /// The same for one that only stands in the way of the next. Its time is counted, but it is not among the waits.
+    pub fn wait_for_turn(&self, submission: u64) -> Result<()> {
+        let start = Instant::now();
+        let outcome = self.core.0.poll(wgpu::wgt::PollType::Wait { submission_index: Some(submission), timeout: None });
+        self.waited_nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+        outcome.map_err(|error| self.lose(error))?;
+        self.check()
     }
 
     /// Runs the callbacks of finished work without waiting, and lets the driver free what is no longer used.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use singlet_ir::{Result, host_vec};
@@ -217,13 +216,12 @@ impl Recorder {
         encoder.copy_buffer_to_buffer(&self.uniform_buffer, 0, self.readback.marker_page(), 0, MARKER_BYTES);
         self.uniforms.truncate(ALIGNMENT);
         (self.effort, self.staged_bytes) = (0, 0);
-        // Some drivers return only once the submission before is done, which is a wait and not the host's work.
-        let (start, earlier) = (Instant::now(), self.readback.serial - 1);
-        let was_busy = self.readback.awaited(earlier).is_some();
-        let submission = context.submit(encoder)?;
-        if was_busy && self.readback.awaited(earlier).is_none() {
-            context.note_waited(start);
+        let commands = encoder.finish();
+        // lavapipe takes a submission only once the one before is done. Waiting here keeps that out of the host's time.
+        if let Some(earlier) = self.readback.awaited(self.readback.serial - 1).filter(|_| context.is_software()) {
+            context.wait_for_turn(earlier)?;
         }
+        let submission = context.submit(commands)?;
         self.readback.close(context, submission)
     }
 

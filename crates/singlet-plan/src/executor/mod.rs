@@ -261,16 +261,13 @@ impl Executor {
     }
 
     fn fill_slots(&self, plan: &Plan, nodes: &[Arc<Node>]) -> Result<Vec<Arc<Lease>>> {
-        let lease = |place: Place| {
-            let fresh = plan.slots.iter().filter(|slot| slot.stored.is_none() && slot.place == place);
-            self.pools[place as usize].lease(&fresh.map(|slot| slot.bytes).collect::<Vec<_>>())
-        };
-        let mut fresh = [lease(Place::Device)?.into_iter(), lease(Place::Host)?.into_iter()];
-        let leases = plan.slots.iter().map(|slot| match slot.stored {
-            Some(node) => Lease::of(&nodes[node]),
-            None => fresh[slot.place as usize].next(),
-        });
-        Ok(leases.collect::<Option<_>>().expect("every slot is stored or leased"))
+        let mut leases: Vec<_> = plan.slots.iter().map(|slot| Lease::of(&nodes[slot.stored?])).collect();
+        for place in [Place::Device, Place::Host] {
+            let slots = plan.leased.iter().copied().filter(|&slot| plan.slots[slot].place == place);
+            let sizes: Vec<usize> = slots.clone().map(|slot| plan.slots[slot].bytes).collect();
+            slots.zip(self.pools[place as usize].lease(&sizes)?).for_each(|(slot, lease)| leases[slot] = Some(lease));
+        }
+        Ok(leases.into_iter().collect::<Option<_>>().expect("every slot is stored or leased"))
     }
 
     fn run(&self, plan: &Plan, leases: &[Arc<Lease>], offsets: &[isize], scalars: &[f64]) -> Result<()> {
