@@ -65,8 +65,8 @@ pub use half::{bf16, f16};
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use ops::{
-    AttentionOptions, BatchNormOptions, ConvOptions, LossOptions, LstmOptions, LstmState, LstmWeights, PoolOptions,
-    RunningStatistics,
+    AttentionOptions, BatchNormOptions, ConvOptions, Interpolation, LossOptions, LstmOptions, LstmState, LstmWeights,
+    PoolOptions, RunningStatistics, ScatterReduction,
 };
 pub use precision::Precision;
 pub use random::manual_seed;

@@ -37,12 +37,15 @@ struct Entry {
 
 /// What an input holds, and its shape.
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 enum Operand {
     /// From 1/8 to 2, of either sign, with a gradient.
     Real(Vec<usize>),
     /// The same, but positive.
     Positive(Vec<usize>),
+    /// A quarter of `Real`, and one more than `Positive`.
+    Fraction(Vec<usize>),
+    AboveOne(Vec<usize>),
     /// As `Positive`, with no gradient.
     Fixed(Vec<usize>),
     /// [`EXTREMES`] along the only axis that has several elements, with a gradient.
@@ -72,7 +75,7 @@ impl Entry {
             operand.as_ref().map(|operand| Input {
                 stored: generator.array(operand),
                 view: self.view.clone().filter(|_| index == 0),
-                is_tracked: matches!(operand, Operand::Real(_) | Operand::Positive(_) | Operand::Extremes(_)),
+                is_tracked: !matches!(operand, Operand::Fixed(_) | Operand::Below(..) | Operand::Mask(_)),
             })
         });
         let (inputs, attributes) = (inputs.collect(), self.attrs.clone());
@@ -119,11 +122,20 @@ impl Generator {
 
     fn array(&mut self, operand: &Operand) -> Array {
         use Operand::*;
-        let (Real(shape) | Positive(shape) | Fixed(shape) | Extremes(shape) | Below(_, shape) | Mask(shape)) = operand;
+        let (Real(shape)
+        | Positive(shape)
+        | Fraction(shape)
+        | AboveOne(shape)
+        | Fixed(shape)
+        | Extremes(shape)
+        | Below(_, shape)
+        | Mask(shape)) = operand;
         let positions = 0..shape.iter().product();
         let values = match operand {
             Real(_) => Values::Real(positions.map(|_| self.real()).collect()),
             Positive(_) | Fixed(_) => Values::Real(positions.map(|_| self.real().abs()).collect()),
+            Fraction(_) => Values::Real(positions.map(|_| self.real() / 4.0).collect()),
+            AboveOne(_) => Values::Real(positions.map(|_| self.real().abs() + 1.0).collect()),
             Extremes(_) => Values::Real(EXTREMES.into()),
             Below(end, _) => Values::Integer(positions.map(|_| i64::from(self.draw()) * end / 1024).collect()),
             Mask(_) => Values::Truth(positions.map(|_| self.draw() >= 384).collect()),

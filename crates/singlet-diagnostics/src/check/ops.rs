@@ -1,8 +1,8 @@
 //! What each op's name means in the public API.
 
 use singlet::{
-    AttentionOptions, BatchNormOptions, ConvOptions, DType, LossOptions, LstmOptions, LstmState, LstmWeights, Operand,
-    PoolOptions, Reduction, RunningStatistics, Tensor,
+    AttentionOptions, BatchNormOptions, ConvOptions, DType, Interpolation, LossOptions, LstmOptions, LstmState,
+    LstmWeights, Operand, PoolOptions, Reduction, RunningStatistics, ScatterReduction, Tensor,
 };
 
 use super::attributes::Attributes;
@@ -63,6 +63,11 @@ const BINARY: &[(&str, Forward, Reversed)] = &[
     ("logical_xor", Tensor::logical_xor, |a, b| b.logical_xor(a)),
 ];
 
+const INTERPOLATIONS: &[(&str, Interpolation)] =
+    &[("nearest", Interpolation::Nearest), ("bilinear", Interpolation::Linear), ("bicubic", Interpolation::Cubic)];
+const SCATTERS: &[(&str, ScatterReduction)] =
+    &[("mean", ScatterReduction::Mean), ("prod", ScatterReduction::Product), ("amax", ScatterReduction::Max)];
+
 /// A number as a tensor of the type in which `beside` is computed.
 fn unrounded(number: f64, beside: &Tensor) -> singlet::Result<Tensor> {
     Tensor::full(&[], number, beside.dtype().promote(DType::F32), beside.device())
@@ -91,6 +96,9 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
         "abs" => x.abs(),
         "sign" => x.sign(),
         "floor" => x.floor(),
+        "ceil" => x.ceil(),
+        "trunc" => x.trunc(),
+        "round" => x.round(),
         "exp" => x.exp(),
         "expm1" => x.expm1(),
         "log" => x.log(),
@@ -101,6 +109,20 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
         "reciprocal" => x.reciprocal(),
         "sin" => x.sin(),
         "cos" => x.cos(),
+        "tan" => x.tan(),
+        "asin" => x.asin(),
+        "acos" => x.acos(),
+        "atan" => x.atan(),
+        "sinh" => x.sinh(),
+        "cosh" => x.cosh(),
+        "asinh" => x.asinh(),
+        "acosh" => x.acosh(),
+        "atanh" => x.atanh(),
+        "atan2" => x.atan2(input(1)?),
+        "bitwise_and" => x.bitwise_and(input(1)?),
+        "bitwise_or" => x.bitwise_or(input(1)?),
+        "bitwise_xor" => x.bitwise_xor(input(1)?),
+        "bitwise_not" => x.bitwise_not(),
         "tanh" => x.tanh(),
         "sigmoid" => x.sigmoid(),
         "erf" => x.erf(),
@@ -131,6 +153,8 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
         "argmin" => x.argmin(&dim_or_all()?[..], a.get("keepdim")?),
         "var" => x.var(&dims()?[..], a.get("correction")?, a.get("keepdim")?),
         "logsumexp" => x.logsumexp(&dims()?[..], a.get("keepdim")?),
+        "prod" => x.prod(&dims()?[..], a.get("keepdim")?),
+        "cumprod" => x.cumprod(a.get("dim")?),
         "cumsum" => x.cumsum(a.get("dim")?),
         "softmax" => x.softmax(a.get("dim")?),
         "log_softmax" => x.log_softmax(a.get("dim")?),
@@ -142,6 +166,9 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
         "linear" => x.linear(input(1)?, optional(2)),
         "conv1d" => x.conv1d(input(1)?, optional(2), convolution(a)?),
         "conv2d" => x.conv2d(input(1)?, optional(2), convolution(a)?),
+        "conv3d" => x.conv3d(input(1)?, optional(2), convolution(a)?),
+        "conv_transpose2d" => x.conv_transpose2d(input(1)?, optional(2), convolution(a)?, a.get("output_padding")?),
+        "interpolate" => x.interpolate(&sizes("size")?, a.choice("mode", INTERPOLATIONS)?, a.get("align_corners")?),
         "max_pool2d" => x.max_pool2d(pooling(a)?.dilation(a.get("dilation")?)),
         "avg_pool2d" => x.avg_pool2d(pooling(a)?, a.get("count_include_pad")?),
         "adaptive_avg_pool2d" => x.adaptive_avg_pool2d(a.get("output_size")?),
@@ -159,11 +186,17 @@ fn single(op: &str, a: &Attributes, inputs: Inputs<'_>) -> Result<Tensor> {
         "flip" => x.flip(&listed()?.unwrap_or_else(every_axis)[..]),
         "repeat" => x.repeat(&sizes("repeats")?),
         "pad" => x.pad(&a.get::<Vec<isize>>("pad")?, a.get("value")?),
+        "pad_reflect" => x.pad_reflect(&a.get::<Vec<isize>>("pad")?),
+        "pad_replicate" => x.pad_replicate(&a.get::<Vec<isize>>("pad")?),
         "tril" => x.tril(a.get("diagonal")?),
         "triu" => x.triu(a.get("diagonal")?),
         "index_select" => x.index_select(a.get("dim")?, input(1)?),
         "gather" => x.gather(a.get("dim")?, input(1)?),
         "scatter_add" => x.scatter_add(a.get("dim")?, input(1)?, input(2)?),
+        "scatter" => x.scatter(a.get("dim")?, input(1)?, input(2)?),
+        "scatter_reduce" => {
+            x.scatter_reduce(a.get("dim")?, input(1)?, input(2)?, a.choice("reduce", SCATTERS)?, a.get("include_self")?)
+        }
         "index_add" => x.index_add(a.get("dim")?, input(1)?, input(2)?, a.get("alpha")?),
         "embedding" => x.embedding(input(1)?, a.get("padding_idx")?),
         "one_hot" => x.one_hot(a.get("num_classes")?),

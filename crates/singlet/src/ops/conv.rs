@@ -11,9 +11,9 @@ use crate::{Result, Tensor};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct ConvOptions<const N: usize> {
-    stride: [usize; N],
-    padding: [usize; N],
-    dilation: [usize; N],
+    pub(super) stride: [usize; N],
+    pub(super) padding: [usize; N],
+    pub(super) dilation: [usize; N],
     pub(crate) groups: usize,
 }
 

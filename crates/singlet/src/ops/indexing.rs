@@ -117,7 +117,7 @@ impl Tensor {
     }
 
     /// Checks that `index` has this tensor's rank, and is no larger on any axis but `free`.
-    fn require_room_for(&self, op: &'static str, index: &Tensor, free: Option<usize>) -> Result<()> {
+    pub(super) fn require_room_for(&self, op: &'static str, index: &Tensor, free: Option<usize>) -> Result<()> {
         Tensor::require_same_device(op, &[self, index])?;
         if index.rank() != self.rank() {
             return Err(Tensor::refuse(op, &[self, index], "the index needs the same number of axes"));
