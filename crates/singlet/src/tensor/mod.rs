@@ -9,6 +9,7 @@ mod composites;
 mod construct;
 mod display;
 mod element;
+mod foreign;
 mod nan_tracing;
 mod primitives;
 mod read;

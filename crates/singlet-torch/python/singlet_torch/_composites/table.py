@@ -1,0 +1,25 @@
+"""Where the definitions are listed."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._dispatcher import Op, find
+
+_Definition = TypeVar("_Definition", bound=Callable[..., Any])
+
+DEFINITIONS: dict[Op, Callable[..., Any]] = {}
+
+
+def defines(*names: str) -> Callable[[_Definition], _Definition]:
+    """Lists the decorated function as the definition of these ops, and so of their in-place and `out` forms."""
+
+    def decorate(definition: _Definition) -> _Definition:
+        DEFINITIONS.update(dict.fromkeys(map(find, names), definition))
+        return definition
+
+    return decorate
+
+
+def require(holds: object) -> None:
+    if not holds:
+        raise NotImplementedError("the definition does not cover these arguments")

@@ -1,0 +1,114 @@
+"""transformers, PEFT, Lightning and DistributedDataParallel, with an import as the only change."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning
+import peft
+import pytest
+import torch
+import transformers
+from singlet_torch import SingletWarning
+from torch import nn
+
+
+def gpt2(dropout=0.0):
+    torch.manual_seed(0)
+    rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], dropout)
+    marks = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    return transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2, **rates, **marks)
+    )
+
+
+def train(model, folder, resume=None, **options):
+    """The loss of each step, and the devices and dtypes of the logits."""
+    rows = [{"input_ids": ids, "labels": ids} for ids in torch.arange(128).view(16, 8) * 7 % 32]
+    settings = {"max_steps": 4, "per_device_train_batch_size": 2, "learning_rate": 0.01, "logging_steps": 1}
+    arguments = transformers.TrainingArguments(folder, save_steps=2, disable_tqdm=True, **settings, **options)
+    seen = set()
+    model.lm_head.register_forward_hook(lambda module, inputs, logits: seen.add((logits.device.type, logits.dtype)))
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows[:2])
+    trainer.train(resume)
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    return [*losses, trainer.evaluate()["eval_loss"]], seen
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_trainer_takes_singlet_and_follows_the_cpu(tmp_path, lora):
+    def model():
+        return peft.get_peft_model(gpt2(), peft.LoraConfig(task_type="CAUSAL_LM")) if lora else gpt2()
+
+    (expected, on_cpu), (losses, seen) = train(model(), tmp_path, use_cpu=True), train(model(), tmp_path)
+    assert (on_cpu, seen) == ({("cpu", torch.float32)}, {("singlet", torch.float32)})
+    assert losses == pytest.approx(expected, rel=1e-3)
+
+
+def test_the_trainer_computes_in_bf16_and_resumes_with_its_dropout(tmp_path):
+    losses, seen = train(gpt2(0.3), tmp_path, bf16=True)
+    assert seen == {("singlet", torch.bfloat16)}
+    assert train(gpt2(0.3), tmp_path, tmp_path / "checkpoint-2", bf16=True)[0] == pytest.approx(losses, rel=1e-5)
+
+
+def test_a_model_that_a_trainer_moves_to_the_cpu_is_heard_of(tmp_path):
+    with pytest.warns(SingletWarning, match="training on cpu"):
+        train(gpt2().to("singlet"), tmp_path, use_cpu=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3}, {"do_sample": True, "top_k": 5, "top_p": 0.01}])
+def test_generation_follows_the_cpu(agrees, options):
+    def program(device):
+        prompts = torch.tensor([[0, 5, 6], [7, 8, 9]], device=device)
+        return gpt2().to(device).eval().generate(prompts, attention_mask=prompts > 0, max_new_tokens=6, **options)
+
+    agrees(program)
+
+
+class Regression(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.seen = nn.Linear(4, 2), set()
+
+    def training_step(self, x):
+        y = self.layer(x)
+        self.seen.add((y.device.type, y.dtype))
+        self.log("loss", loss := y.float().square().mean())
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.1)
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "precision", "dtype"),
+    [("auto", "32-true", torch.float32), ("singlet", "bf16-mixed", torch.bfloat16), ("gpu", "16-mixed", torch.float16)],
+)
+def test_lightning_takes_singlet_at_its_precision(tmp_path, accelerator, precision, dtype):
+    model, rows = Regression(), torch.randn(8, 4)
+    start = model.layer(rows).square().mean()
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "default_root_dir": tmp_path}
+    trainer = lightning.Trainer(accelerator=accelerator, precision=precision, max_epochs=3, **quiet)
+    trainer.fit(model, torch.utils.data.DataLoader(rows, 4))
+    assert model.seen == {("singlet", dtype)}
+    saved = Regression.load_from_checkpoint(trainer.checkpoint_callback.best_model_path, map_location="cpu")
+    assert saved.layer(rows).square().mean() < start / 2
+
+
+def test_fabric_takes_singlet_at_its_precision():
+    fabric = lightning.Fabric(precision="bf16-mixed")
+    with fabric.autocast():
+        y = nn.Linear(2, 2).to(fabric.device)(torch.ones(2, device=fabric.device))
+    assert (y.device.type, y.dtype) == ("singlet", torch.bfloat16)
+
+
+def test_a_framework_that_was_imported_first_is_patched_too(python):
+    done = python("import accelerate, singlet_torch; assert accelerate.Accelerator().device.type == 'singlet'")
+    assert "Accelerate would have picked the CPU" in done.stderr
+
+
+def test_two_ranks_train_as_one_process():
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", Path(__file__).with_name("ranks.py")]
+    done = subprocess.run(launch, capture_output=True, text=True, timeout=600)
+    assert done.stdout.count("agrees") == 2, done.stderr
