@@ -43,6 +43,8 @@ pub enum Task {
     },
     /// Fetch PyTorch, and check that transformers and PEFT agree with the CLI on tiny models
     Transformers,
+    /// Lint, build and test the PyTorch device
+    Torch(TorchOptions),
     /// Time a release build beside Burn and PyTorch, in turns, and print the tables
     #[command(after_help = DRIVERS)]
     Bench(BenchOptions),
@@ -71,6 +73,19 @@ pub struct BenchOptions {
     #[arg(long, value_name = "FILE")]
     pub burn: Option<PathBuf>,
     /// A Python with PyTorch, instead of one from conda-forge
+    #[arg(long, value_name = "FILE")]
+    pub python: Option<PathBuf>,
+}
+
+#[derive(Debug, PartialEq, Args)]
+pub struct TorchOptions {
+    /// Test the wheel that users get, which takes a release build
+    #[arg(long)]
+    pub wheel: bool,
+    /// Add every OpInfo sample, all the tests on two drivers, and whole programs (those need ../shared and the Hub)
+    #[arg(long)]
+    pub long: bool,
+    /// A Python that has PyTorch and the tools, instead of one under target/python
     #[arg(long, value_name = "FILE")]
     pub python: Option<PathBuf>,
 }

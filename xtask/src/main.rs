@@ -6,11 +6,13 @@ mod drivers;
 mod mpi;
 mod packages;
 mod process;
+mod python;
 mod releases;
 mod setup;
 mod skips;
 mod summary;
 mod test;
+mod torch;
 mod transformers;
 mod workspace;
 
@@ -45,6 +47,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::Test(options) => test::test(&Workspace::find()?, &options),
         Task::Transformers => transformers::test(&Workspace::find()?),
+        Task::Torch(options) => torch::test(&Workspace::find()?, &options),
         Task::Mpi { long } => mpi::mpi(&Workspace::find()?, long),
         Task::Releases { record: None } => releases::check(&Workspace::find()?),
         Task::Releases { record: Some(name) } => releases::record(&Workspace::find()?, &name),

@@ -2,22 +2,18 @@
 
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::packages::{PackageSource, Store};
 use crate::process::run;
+use crate::python::conda_programs;
 use crate::summary::Summary;
 use crate::workspace::{Workspace, build_cli};
 
-/// The versions whose behaviour Singlet follows.
-const PACKAGES: PackageSource =
-    PackageSource::CondaForge(&["python=3.12", "pytorch-cpu", "transformers=5.17", "peft=0.18", "pytest", "ruff"]);
-
 pub fn test(workspace: &Workspace) -> Result<ExitCode> {
     let cli = build_cli()?;
-    let tree = Store::new(workspace.target.join("python")).get("transformers", PACKAGES).context("fetching PyTorch")?;
+    let programs = conda_programs(workspace)?;
     let passes = |program: &str, arguments: &[&str]| {
-        let mut command = Command::new(tree.join("bin").join(program));
+        let mut command = Command::new(programs.join(program));
         command.args(arguments).current_dir(workspace.root.join("tests/python"));
         // The models are tiny and made on the spot, so they need neither threads nor the Hub.
         command.env("SINGLET_BINARY", &cli).env("OMP_NUM_THREADS", "1").env("HF_HUB_OFFLINE", "1");

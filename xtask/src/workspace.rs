@@ -70,6 +70,15 @@ pub fn build_libraries() -> Result<Vec<Library>> {
     Ok(messages_of(&BUILD_CLI)?.lines().filter_map(library_in).collect())
 }
 
+/// Builds the PyTorch device's extension module and returns its path.
+pub fn build_torch_module() -> Result<PathBuf> {
+    let name = format!("{}singlet_torch{}", env::consts::DLL_PREFIX, env::consts::DLL_SUFFIX);
+    let messages = messages_of(&[&BUILD_CLI[..], &["--lib"]].concat())?;
+    let built = messages.lines().filter_map(|message| serde_json::from_str::<Value>(message).ok());
+    let mut files = built.filter_map(|message| message["filenames"][0].as_str().map(PathBuf::from));
+    files.find(|file| file.ends_with(&name)).context("cargo built no `singlet_torch`")
+}
+
 /// The `singlet` binary as users build it.
 pub fn build_release_cli() -> Result<PathBuf> {
     cli_among(build(&["build", "--release", "--package", "singlet-cli"])?)

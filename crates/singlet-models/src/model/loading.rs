@@ -53,7 +53,8 @@ impl Family {
             Some(name) if bert::MODEL_TYPES.contains(&name) => Ok(Self::Bert),
             Some(other) => Err(files.source.error(format!(
                 "the architecture {} is not supported\n\
-                 help: use a T5, Flan-T5, Llama, BERT, RoBERTa or XLM-R model, or one that Singlet saved",
+                 help: use a T5, Flan-T5, Llama, BERT, RoBERTa or XLM-R model, or one that Singlet saved\n\
+                 help: any other trains from PyTorch, on the device of `singlet-torch`: see docs/pytorch.md",
                 quoted(other)
             ))),
             None => Err(files.source.error(format!("{CONFIG} has no `model_type` to name the architecture"))),
