@@ -3,10 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from singlet_torch import SingletWarning
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-from singlet_torch import SingletWarning
 
 
 def network(device):
