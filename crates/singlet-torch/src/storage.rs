@@ -16,7 +16,7 @@ use crate::value::Value;
 const OFFSET_BITS: u32 = 36;
 
 #[derive(Clone, Default)]
-#[allow(clippy::large_enum_variant, reason = "nearly all are the large one, and a box would cost each op an allocation")]
+#[allow(clippy::large_enum_variant, reason = "nearly all are the large one, and a box would slow every op")]
 pub enum Contents {
     /// Nothing has been written. It reads as zeros.
     #[default]

@@ -43,7 +43,7 @@ pub enum Function {
     General(General),
 }
 
-#[allow(clippy::large_enum_variant, reason = "nearly all are the large one, and a box would cost each op an allocation")]
+#[allow(clippy::large_enum_variant, reason = "nearly all are the large one, and a box would slow every op")]
 pub enum Output {
     Tensor(Value),
     /// A gradient that was not asked for, or a result that the op has itself written to its target.
