@@ -45,7 +45,9 @@ pub fn test(workspace: &Workspace, options: &TestOptions) -> Result<ExitCode> {
     });
     common.set("CARGO_BIN_EXE_singlet", &setup.cli);
     common.set("SINGLET_CACHE", workspace.target.join("singlet-cache"));
-    options.plan_for.iter().for_each(|card| _ = common.set("SINGLET_PLAN_FOR", card));
+    if let Some(card) = &options.plan_for {
+        common.set("SINGLET_PLAN_FOR", card);
+    }
     let runner = Runner { common, skips: workspace.target.join(format!("skips-{}", process::id())) };
 
     if options.is_everything() {

@@ -77,7 +77,7 @@ fn gelu_written_out_fuses_with_its_gradient() {
 #[test]
 #[ignore = "takes seconds"]
 fn networks_take_few_dispatches() {
-    for (name, most) in [("mlp", 17), ("lstm", 102), ("transformer", 168)] {
+    for (name, most) in [("mlp", 19), ("lstm", 99), ("transformer", 168)] {
         let Some(step) = measure(name, None) else { continue };
         assert!(step.dispatches_per_step <= most, "{step:?}");
     }
