@@ -261,6 +261,7 @@ fn running_statistics_settle_on_their_buffers() -> Result<()> {
         }
         Ok::<_, singlet::Error>(device.report().bind_groups)
     };
-    assert_eq!(bind_groups_after(5)?, bind_groups_after(10)?);
+    // Settling takes six steps on lavapipe, and eleven on SwiftShader.
+    assert_eq!(bind_groups_after(15)?, bind_groups_after(20)?);
     Ok(())
 }

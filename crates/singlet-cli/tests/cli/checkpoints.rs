@@ -16,7 +16,17 @@ const EVERYTHING: &str = "train --steps 90 --batch-size 4 --embedding-size 16 --
 impl Sandbox {
     /// Starts a command that writes `run.jsonl`, and returns once that has `steps` lines or the command has ended.
     fn start_and_await(&self, line: &str, steps: usize) -> Child {
-        let mut child = self.command(line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut command = self.command(line);
+        // Tests that run under `nohup` would pass on its ignoring of SIGHUP, and then wait for ever.
+        #[cfg(unix)]
+        // SAFETY: `signal` is async-signal-safe, and the closure touches no memory.
+        unsafe {
+            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            });
+        }
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let logged = || fs::read_to_string(self.0.path().join("run.jsonl")).unwrap_or_default().lines().count();
         while logged() < steps && child.try_wait().unwrap().is_none() {
             sleep(Duration::from_millis(1));
