@@ -51,6 +51,13 @@ def test_the_trainer_computes_in_bf16_and_resumes_with_its_dropout(tmp_path):
     assert train(gpt2(0.3), tmp_path, tmp_path / "checkpoint-2", bf16=True)[0] == pytest.approx(losses, rel=1e-5)
 
 
+def test_the_trainer_scales_its_loss_in_fp16(tmp_path):
+    losses, seen = train(gpt2(), tmp_path, fp16=True)
+    assert seen == {("singlet", torch.float16)}
+    assert torch.load(tmp_path / "checkpoint-4/scaler.pt")["_growth_tracker"] == 4
+    assert losses == pytest.approx(train(gpt2(), tmp_path, use_cpu=True)[0], rel=1e-2)
+
+
 def test_a_model_that_a_trainer_moves_to_the_cpu_is_heard_of(tmp_path):
     with pytest.warns(SingletWarning, match="training on cpu"):
         train(gpt2().to("singlet"), tmp_path, use_cpu=True)
@@ -107,8 +114,9 @@ def test_a_framework_that_was_imported_first_is_patched_too(python):
     assert "Accelerate would have picked the CPU" in done.stderr
 
 
-def test_two_ranks_train_as_one_process():
+@pytest.mark.parametrize("program", ["ranks.py", "ranks_in_frameworks.py"])
+def test_two_ranks_train_as_one_process(program, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", Path(__file__).with_name("ranks.py")]
-    done = subprocess.run(launch, capture_output=True, text=True, timeout=600)
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", Path(__file__).with_name(program)]
+    done = subprocess.run(launch, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.stdout.count("agrees") == 2, done.stderr

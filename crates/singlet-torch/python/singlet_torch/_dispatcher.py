@@ -1,7 +1,7 @@
 """Looking up ATen's ops, and registering kernels for them."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -11,6 +11,7 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
+DEVICE = torch.device("singlet", 0)
 BACKEND = "PrivateUse1"
 # A kernel with these keys needs no backward op: autograd differentiates the ops that it calls.
 ABOVE_AUTOGRAD = (BACKEND, "AutogradPrivateUse1")
@@ -49,6 +50,10 @@ def is_written(argument: torch.Argument) -> bool:
     return argument.alias_info is not None and argument.alias_info.is_write
 
 
+def by_name(op: Op, arguments: Arguments, keywords: Keywords) -> Keywords:
+    return {parameter.name: argument for parameter, argument in zip(op._schema.arguments, arguments)} | keywords
+
+
 def register(op: Op, kernel: Callable[..., Any], key: str = BACKEND) -> None:
     _aten.impl(op, kernel, key)
 
@@ -77,6 +82,23 @@ def cpu_kernel(op: Op) -> Callable[..., Any]:
 
 def is_ours(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == "singlet"
+
+
+def as_number(value: Any) -> Any:
+    """Autograd keeps a Python number as a tensor on the CPU with no axes. This undoes that."""
+    return value.item() if isinstance(value, torch.Tensor) and value.is_cpu and not value.dim() else value
+
+
+def is_complex64(values: Iterable[Any]) -> bool:
+    """Whether an op on these tensors, numbers and dtypes computes in complex64."""
+    values = list(values)
+    if any(tensor.dim() for tensor in tensors_in(values)):
+        values = list(map(as_number, values))
+    dtypes = {tensor.dtype for tensor in tensors_in(values)} | {one for one in values if isinstance(one, torch.dtype)}
+    if any(isinstance(one, complex) for one in values):
+        dtypes.add(torch.get_default_dtype().to_complex())
+    inexact = {dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex}
+    return inexact - {torch.float32} == {torch.complex64}
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

@@ -1,5 +1,6 @@
 """What the package tells its user."""
 
+import functools
 import sys
 import warnings
 
@@ -16,6 +17,11 @@ def say(text: str) -> None:
 
 def announce(device: str, reason: str) -> None:
     say(f'using "{device}": {reason}')
+
+
+@functools.cache
+def say_preferred(framework: str) -> None:
+    say(f"{framework} would have picked the CPU, and takes singlet instead")
 
 
 def warn(text: str) -> None:

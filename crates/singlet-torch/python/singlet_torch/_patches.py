@@ -1,4 +1,4 @@
-"""Every name of PyTorch's that is replaced, each with its reason. The frameworks' are in `_frameworks.py`.
+"""Every name of PyTorch's that is replaced, each with its reason. The frameworks' are in `_frameworks`.
 
 `tests/test_patches.py` has a test for each, and `tests/ranks.py` for those of `torch.distributed`.
 """
