@@ -1,6 +1,6 @@
-"""Runs PyTorch's own OpInfo entries in f32 on the device, forward and backward, and compares them with the CPU.
+"""Runs PyTorch's own OpInfo entries on the device, forward and backward, and compares them with the CPU.
 
-    python conformance.py [--samples N] [--page FILE] [--write] [ENTRY...]
+    python conformance.py [--samples N] [--dtype DTYPE] [--page FILE] [--write] [ENTRY...]
 
 It fails if an entry is wrong or crashes, or does worse than the page says.
 """
@@ -24,11 +24,10 @@ TOLERANCE = {"rtol": 1e-4, "atol": 1e-4}
 SETTINGS = {"SINGLET_FALLBACK": "allow", "SINGLET_DISABLE": "f64"}
 
 
-def entries():
-    import torch
+def entries(dtype):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    return [entry for entry in op_db if torch.float32 in entry.supported_dtypes("cpu")]
+    return [entry for entry in op_db if dtype in entry.supported_dtypes("cpu")]
 
 
 def moved(value, device):
@@ -74,30 +73,33 @@ def agrees_with_f64(entry, sample, actual):
     import torch
     from torch.utils._pytree import tree_map_only
 
+    wider = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+    narrower = {wide: narrow for narrow, wide in wider.items()}
+
     def widened(value):
-        is_narrow = isinstance(value, torch.Tensor) and value.dtype == torch.float32
-        return value.detach().double().requires_grad_(value.requires_grad) if is_narrow else value
+        is_narrow = isinstance(value, torch.Tensor) and value.dtype in wider
+        return value.detach().to(wider[value.dtype]).requires_grad_(value.requires_grad) if is_narrow else value
 
     try:
         exact = evaluate(entry, sample.transform(widened), "cpu")
-        rounded = tree_map_only(torch.Tensor, lambda one: one.float() if one.dtype == torch.float64 else one, exact)
+        rounded = tree_map_only(torch.Tensor, lambda one: one.to(narrower.get(one.dtype, one.dtype)), exact)
         torch.testing.assert_close(actual, rounded, equal_nan=True, **TOLERANCE)
     except Exception:
         return False
     return True
 
 
-def chosen_samples(entry, count):
+def chosen_samples(entry, dtype, count):
     import torch
 
     torch.manual_seed(0)
-    samples = list(entry.sample_inputs("cpu", torch.float32, requires_grad=entry.supports_autograd))
+    samples = list(entry.sample_inputs("cpu", dtype, requires_grad=entry.supports_autograd))
     if count is None or len(samples) <= count:
         return samples
     return [samples[(2 * index + 1) * len(samples) // (2 * count)] for index in range(count)]
 
 
-def judge(entry, count):
+def judge(entry, dtype, count):
     """The entry's status, and what there is to say about it."""
     import torch
     from torch.utils._pytree import tree_leaves, tree_map_only
@@ -107,7 +109,7 @@ def judge(entry, count):
         return {(one["op"], one["dtype"], one["reason"]): one["count"] for one in report["fallbacks"]}
 
     before, dtypes, compared = counts(), set(), 0
-    for sample in chosen_samples(entry, count):
+    for sample in chosen_samples(entry, dtype, count):
         try:
             expected = evaluate(entry, sample, "cpu")
         except Exception:
@@ -146,10 +148,13 @@ def work(options):
     warnings.simplefilter("ignore")
     # Entries would put the random state back, which hides that they have drawn.
     torch.testing._utils.freeze_rng_state = contextlib.nullcontext
-    chosen = [entry for entry in entries() if not options.entries or entry.full_name in options.entries]
+    dtype = getattr(torch, options.dtype)
+    chosen = [entry for entry in entries(dtype) if not options.entries or entry.full_name in options.entries]
     for entry in chosen[options.skip :]:
         print("\n" + json.dumps([torch.__version__, entry.full_name, "crash", ""]), flush=True)
-        print("\n" + json.dumps([torch.__version__, entry.full_name, *judge(entry, options.samples)]), flush=True)
+        print(
+            "\n" + json.dumps([torch.__version__, entry.full_name, *judge(entry, dtype, options.samples)]), flush=True
+        )
 
 
 def supervise():
@@ -172,6 +177,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("entries", nargs="*", metavar="ENTRY", help="by default, all of them")
     parser.add_argument("--samples", type=int, help="how many samples of each entry; by default, all of them")
+    parser.add_argument("--dtype", default="float32", choices=["float32", "complex64"])
     parser.add_argument("--page", type=Path, help="the page of the manual that lists the results")
     parser.add_argument("--write", action="store_true", help="write the page instead of comparing with it")
     parser.add_argument("--skip", type=int, help=argparse.SUPPRESS)

@@ -47,7 +47,7 @@ def test_policies_and_limits_come_from_the_environment(python):
         assert not torch.singlet.is_initialized()
         matrix = torch.eye(2, device="singlet")
         with pytest.raises(RuntimeError, match="fallback policy is `deny`"):
-            torch.linalg.qr(matrix)
+            torch.linalg.svd(matrix)
         if torch.singlet.get_device_name() != "CPU":
             with pytest.raises(RuntimeError, match="f64"):
                 (torch.arange(3.0, device="singlet").double() / 3).cpu()

@@ -58,9 +58,9 @@ def test_a_number_that_overflows_its_tensor_is_refused():
         torch.zeros(2, dtype=torch.half, device="singlet").fill_(1e9)
 
 
-def test_complex_numbers_fall_back(agrees, fallbacks):
+def test_wide_complex_numbers_fall_back(agrees, fallbacks):
     def program(device):
-        x = torch.randn(4, dtype=torch.complex64).to(device)
+        x = torch.randn(4, dtype=torch.complex128).to(device)
         return (x * x.conj()).real, x.conj().clone(), x.conj().imag + 1
 
     agrees(program)

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from ._composites import DEFINITIONS
-from ._dispatcher import Op, is_written, name_of, overloads, tensors_in
-from ._fallback import by_name, require_one_device, run_on_cpu
+from ._composites import COMPLEX_DEFINITIONS, DEFINITIONS
+from ._dispatcher import Op, by_name, is_complex64, is_written, name_of, overloads, tensors_in
+from ._fallback import require_one_device, run_on_cpu
 
 _HELD = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _HELD |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -18,7 +18,7 @@ _HELD |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 class _Running(threading.local):
     def __init__(self) -> None:
-        self.names: set[str] = set()
+        self.calls: set[tuple[str, bool]] = set()
 
 
 _running = _Running()
@@ -26,14 +26,16 @@ _running = _Running()
 
 def dispatch(op: Op, *arguments: Any, **keywords: Any) -> Any:
     """Runs any op that has no kernel of its own."""
-    name, definition = name_of(op), _definition_of(op)
-    tensors = tensors_in([*arguments, *keywords.values()])
-    if any(tensor.dtype not in _HELD for tensor in tensors) or keywords.get("dtype") not in {None, *_HELD}:
+    values = [*arguments, *keywords.values()]
+    is_complex = is_complex64(values)
+    call, definition = (name_of(op), is_complex), _definition_of(op, is_complex)
+    dtypes = {tensor.dtype for tensor in tensors_in(values)} | {keywords.get("dtype") or torch.float32}
+    if not (dtypes <= _HELD or is_complex):
         return run_on_cpu(op, "Singlet has no such dtype", arguments, keywords)
     # Many of PyTorch's definitions end in the op that they define.
-    if definition is not None and name not in _running.names:
+    if definition is not None and call not in _running.calls:
         require_one_device(op, by_name(op, arguments, keywords))
-        _running.names.add(name)
+        _running.calls.add(call)
         try:
             return definition(*arguments, **keywords)
         except (torch.OutOfMemoryError, Warning):
@@ -42,16 +44,17 @@ def dispatch(op: Op, *arguments: Any, **keywords: Any) -> Any:
             # The CPU's kernel either takes these arguments, or has the error for them that users know.
             pass
         finally:
-            _running.names.discard(name)
+            _running.calls.discard(call)
     return run_on_cpu(op, "Singlet has no kernel for it", arguments, keywords)
 
 
 @functools.cache
-def _definition_of(op: Op) -> Callable[..., Any] | None:
+def _definition_of(op: Op, is_complex: bool) -> Callable[..., Any] | None:
     if op.namespace != "aten":
         return None
-    functional = op if op in DEFINITIONS else _functional_form(op)
-    definition = DEFINITIONS.get(functional) or decomposition_table.get(functional)
+    own = COMPLEX_DEFINITIONS if is_complex else DEFINITIONS
+    functional = op if op in own else _functional_form(op)
+    definition = own.get(functional) or decomposition_table.get(functional)
     if definition is None or functional is op:
         return definition or decomposition_table.get(op)
     return functools.partial(_write_results, op, definition)

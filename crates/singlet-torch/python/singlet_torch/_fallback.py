@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from . import _native, _random
-from ._dispatcher import Arguments, Keywords, Op, is_ours, is_written, map_tensors, name_of, tensors_in
+from ._dispatcher import Arguments, Keywords, Op, by_name, is_ours, is_written, map_tensors, name_of, tensors_in
 from ._transfer import copy, download, upload
 
 # Arguments that PyTorch takes from the CPU, whichever device the others are on.
@@ -23,10 +23,6 @@ def require_one_device(op: Op, arguments: Keywords) -> None:
                     f"Expected all tensors to be on the same device, but `{name_of(op)}` got `{name}` on "
                     f"{tensor.device} and others on singlet:0"
                 )
-
-
-def by_name(op: Op, arguments: Arguments, keywords: Keywords) -> Keywords:
-    return {parameter.name: argument for parameter, argument in zip(op._schema.arguments, arguments)} | keywords
 
 
 def run_on_cpu(op: Op, reason: str, arguments: Arguments, keywords: Keywords) -> Any:

@@ -14,6 +14,7 @@ from ._dispatcher import (
     Keywords,
     Op,
     cpu_kernel,
+    is_complex64,
     is_written,
     name_of,
     overloads,
@@ -41,6 +42,8 @@ def register_kernels() -> None:
     for op in DEFINITIONS:
         register(op, functools.partial(_decomposition.dispatch, op))
     register_for_every_op(_decomposition.dispatch, BACKEND)
+    for layout in ("Sparse", "SparseCsr", "NestedTensor", "Quantized"):
+        register_for_every_op(_transfer.refuse_layout, layout + BACKEND)
 
 
 def _kernel(name: str, op: Op) -> _native.Kernel | None:
@@ -68,4 +71,6 @@ def _declined(op: Op, reason: str, arguments: Arguments, keywords: Keywords | No
     if name.startswith("_foreach_"):
         # It calls the plain op for each tensor, so only those that have to will fall back.
         return cpu_kernel(op)(*arguments, **keywords)
+    if is_complex64([*arguments, *keywords.values()]):
+        return _decomposition.dispatch(op, *arguments, **keywords)
     return run_on_cpu(op, reason, arguments, keywords)

@@ -14,7 +14,10 @@ from ._dispatcher import ABOVE_AUTOGRAD, find, implements
 for _name in ("multi_margin_loss", "multilabel_margin_loss_forward"):
     implements(_name, keys=ABOVE_AUTOGRAD)(decomposition_table[find(_name)])
 
+# ATen's numbers for the modes of an embedding bag, and for those of `grid_sample` and its padding.
 _SUM, _MEAN, _MAX = range(3)
+_LINEAR, _NEAREST = range(2)
+_ZEROS, _BORDER, _REFLECTION = range(3)
 # A log-probability that stands for -inf, whose gradient would be NaN.
 _IMPOSSIBLE = -1e30
 
@@ -39,7 +42,7 @@ def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> tuple[Tenso
 @implements("renorm", keys=ABOVE_AUTOGRAD)
 def _renorm(x: Tensor, p: float, dim: int, max_norm: float) -> Tensor:
     """PyTorch's own gradient computes in f64."""
-    if not (p > 0 and max_norm >= 0 and x.dim() > 1 and x.is_floating_point()):
+    if not (p > 0 and max_norm >= 0 and x.dim() > 1 and (x.is_floating_point() or x.is_complex())):
         raise RuntimeError("renorm needs floats with two or more axes, a positive p, and a maxnorm of 0 or more")
     slices = x.movedim(dim, -1).to(torch.promote_types(x.dtype, torch.float32))
     norms = torch.linalg.vector_norm(slices, p, list(range(x.dim() - 1)))
@@ -53,6 +56,41 @@ def _grid_sample(images: Tensor, grid: Tensor, *modes: int) -> Tensor:
     wide = torch.promote_types(images.dtype, torch.float32)
     sampled = decomposition_table[find("grid_sampler_2d")](images.to(wide), grid.to(wide), *modes)
     return (sampled + _zeros_from(grid)[:, None]).to(images.dtype)
+
+
+def _voxel_positions(coordinates: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+    """Where along an axis coordinates from -1 to 1 point, counted in voxels from the middle of the first."""
+    positions = (coordinates + 1) / 2 * (size - 1) if align_corners else ((coordinates + 1) * size - 1) / 2
+    edge, span = (0, size - 1) if align_corners else (-0.5, size)
+    if padding == _REFLECTION and span:
+        phase = (positions - edge).abs().fmod(2 * span)
+        positions = torch.where(phase < span, phase, 2 * span - phase) + edge
+    return positions if padding == _ZEROS else positions.clamp(0, size - 1)
+
+
+@implements("grid_sampler_3d", keys=ABOVE_AUTOGRAD)
+def _grid_sample_3d(volumes: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    if volumes.dim() != 5 or grid.dim() != 5 or (len(grid), grid.size(-1)) != (len(volumes), 3) or mode > _NEAREST:
+        raise RuntimeError("grid_sample of volumes needs a grid of the shape [N, D, H, W, 3], and has no bicubic mode")
+    points = grid.to(torch.promote_types(grid.dtype, torch.float32)).flatten(1, 3)
+    # Each corner of the cell around a point: its row-major index, and its weight.
+    corners = [(points.new_zeros((), dtype=torch.long), 1 + _zeros_from(points))]
+    for size, coordinates in zip(volumes.shape[2:], reversed(points.unbind(-1))):
+        positions = _voxel_positions(coordinates, size, padding, align_corners)
+        low = positions.detach().round() if mode == _NEAREST else positions.detach().floor()
+        sides = (
+            [(low, torch.ones_like(low))]
+            if mode == _NEAREST
+            else [(low, low + 1 - positions), (low + 1, positions - low)]
+        )
+        corners = [
+            (index * size + side.long().clamp(0, size - 1), weight * torch.where((side >= 0) & (side < size), share, 0))
+            for index, weight in corners
+            for side, share in sides
+        ]
+    voxels, channels = volumes.flatten(2), volumes.size(1)
+    terms = [voxels.gather(2, index[:, None].expand(-1, channels, -1)) * weight[:, None] for index, weight in corners]
+    return sum(terms[1:], terms[0]).unflatten(2, grid.shape[1:4]).to(volumes.dtype)
 
 
 @implements("_cdist_forward", keys=ABOVE_AUTOGRAD)

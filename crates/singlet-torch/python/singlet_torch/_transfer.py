@@ -1,11 +1,12 @@
 """Copies that involve the host: to the device, from it, and of dtypes that only the host can hold."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from . import _native
-from ._dispatcher import implements, is_ours
+from ._composites import complex_numbers
+from ._dispatcher import implements, is_complex64, is_ours
 
 
 def download(tensor: torch.Tensor) -> torch.Tensor:
@@ -15,9 +16,16 @@ def download(tensor: torch.Tensor) -> torch.Tensor:
     return _with_signs_of(tensor, host)
 
 
+def refuse_layout(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise NotImplementedError(
+        "singlet holds only dense tensors\n"
+        "help: keep sparse, nested and quantized ones on the CPU, and give an embedding `sparse=False`"
+    )
+
+
 def upload(host: torch.Tensor) -> torch.Tensor:
     if host.layout != torch.strided or host.is_quantized or host.is_nested:
-        raise NotImplementedError("singlet holds only dense tensors; keep sparse, nested and quantized ones on the CPU")
+        refuse_layout()
     return copy(torch.empty_like(host, device="singlet"), host)
 
 
@@ -40,6 +48,8 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch
         raise NotImplementedError("Cannot copy out of meta tensor; no data!")
     if not is_ours(target):
         return target if target.is_meta else target.copy_(download(source))
+    if is_ours(source) and is_complex64([target, source]):
+        return complex_numbers.copy(target, source)
 
     host = download(source) if is_ours(source) else source.cpu()
     is_ready = host.dtype == target.dtype and host.shape == target.shape and host.is_contiguous()
@@ -55,7 +65,7 @@ def copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch
 
 def to_copy(source: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> torch.Tensor:
     if options.get("layout") not in (None, torch.strided):
-        raise NotImplementedError("singlet holds only dense tensors")
+        refuse_layout()
     # The device has no pinned memory to offer.
     options.pop("pin_memory", None)
     if is_ours(source) and options.get("device") is not None and options["device"].type not in ("singlet", "meta"):

@@ -3,7 +3,7 @@
 One that raises leaves the call to the CPU's kernel, so each checks only what it would otherwise get wrong.
 """
 
-from . import arithmetic, linalg, order, scaling, selection
-from .table import DEFINITIONS
+from . import arithmetic, complex_numbers, fourier, linalg, order, scaling, selection, special  # noqa: F401
+from .table import COMPLEX_DEFINITIONS, DEFINITIONS
 
-__all__ = ["DEFINITIONS", "arithmetic", "linalg", "order", "scaling", "selection"]
+__all__ = ["COMPLEX_DEFINITIONS", "DEFINITIONS", "complex_numbers"]

@@ -1,6 +1,7 @@
-"""Factoring and solving batches of small matrices, a column at a time. Large ones go to LAPACK."""
+"""Linear algebra. Small matrices are factored and solved a column at a time, and large ones go to LAPACK."""
 
 import functools
+import math
 
 import torch
 from torch import Tensor
@@ -8,6 +9,8 @@ from torch import Tensor
 from .table import defines, require
 
 _MAX_SIZE = 32
+# With a norm of at most 2, the terms of the exponential's series after these are lost in f32.
+_TAYLOR_TERMS = 15
 
 
 def _require_small(*matrices: Tensor) -> None:
@@ -181,3 +184,75 @@ def det(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def slogdet(a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     parts, factors, pivots = _determinant_parts(a)
     return parts.sign().prod(-1), parts.abs().log().sum(-1), factors, pivots
+
+
+def _reflected(matrix: Tensor, reflectors: Tensor, scales: Tensor, step: int) -> Tensor:
+    """Applies the Householder reflection that LAPACK keeps below the diagonal in column `step`."""
+    rows = torch.arange(reflectors.size(-2), device=matrix.device)[:, None]
+    normal = torch.where(rows > step, reflectors[..., step, None], rows == step)
+    return matrix - scales[..., None] * normal * (normal * matrix).sum(-2, True)
+
+
+@defines("geqrf")
+def geqrf(a: Tensor) -> tuple[Tensor, Tensor]:
+    _require_small(a)
+    rows, columns = torch.arange(a.size(-2), device=a.device)[:, None], torch.arange(a.size(-1), device=a.device)
+    scales = [a.new_zeros((*a.shape[:-2], 0))]
+    for step in range(min(a.shape[-2:])):
+        corner, below = a[..., step, step, None, None], torch.where(rows > step, a[..., step, None], 0)
+        # Dividing by the largest keeps the squares from overflowing and from vanishing.
+        largest = below.abs().amax(-2, True)
+        length = torch.hypot(corner, largest * torch.linalg.vector_norm(below / largest, 2, -2, True))
+        diagonal = torch.where(largest == 0, corner, -length.copysign(corner))
+        scales.append(torch.where(largest == 0, 0, 1 - corner / diagonal)[..., 0])
+        column = torch.where(rows == step, diagonal, torch.where(largest == 0, 0, below / (corner - diagonal)))
+        a = torch.where((columns == step) & (rows >= step), column, a)
+        a = torch.where(columns > step, _reflected(a, a, scales[-1], step), a)
+    return a.clone(), torch.cat(scales, -1)
+
+
+def _orthogonal_factor(reflectors: Tensor, scales: Tensor, columns: int) -> Tensor:
+    _require_small(reflectors)
+    require(scales.dtype == reflectors.dtype and scales.shape[:-1] == reflectors.shape[:-2])
+    require(scales.size(-1) <= min(reflectors.shape[-2:]) and columns <= reflectors.size(-2))
+    q = _identity(reflectors.mT)[:, :columns].expand(*reflectors.shape[:-2], -1, -1).clone()
+    for step in reversed(range(scales.size(-1))):
+        q = _reflected(q, reflectors, scales[..., step, None], step)
+    return q
+
+
+@defines("linalg_householder_product")
+def householder_product(reflectors: Tensor, scales: Tensor) -> Tensor:
+    return _orthogonal_factor(reflectors, scales, reflectors.size(-1))
+
+
+@defines("ormqr")
+def ormqr(reflectors: Tensor, scales: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
+    require(other.shape[:-2] == reflectors.shape[:-2] and other.dim() >= 2)
+    q = _orthogonal_factor(reflectors, scales, reflectors.size(-2))
+    q = q.mT if transpose else q
+    return q @ other if left else other @ q
+
+
+@defines("linalg_qr")
+def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+    require(mode in ("reduced", "complete", "r"))
+    factors, scales = geqrf(a)
+    size = a.size(-2) if mode == "complete" else scales.size(-1)
+    return a.new_empty(0) if mode == "r" else _orthogonal_factor(factors, scales, size), factors[..., :size, :].triu()
+
+
+@defines("linalg_matrix_exp")
+def matrix_exp(a: Tensor) -> Tensor:
+    """By scaling and squaring, at any size."""
+    require(a.dtype == torch.float32 and a.numel() and _size_of_square(a))
+    halvings = a.abs().sum(-2, True).amax(-1, True).log2().ceil().sub(1).clamp(min=0)
+    most = halvings.max().item()
+    require(math.isfinite(most))
+    small = a / halvings.exp2()
+    power = identity = _identity(a)
+    for term in range(_TAYLOR_TERMS, 0, -1):
+        power = identity + small @ power / term
+    for done in range(int(most)):
+        power = torch.where(halvings > done, power @ power, power)
+    return power

@@ -27,6 +27,13 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return x.copy_(torch.where(mask, source.flatten().gather(0, places).view(x.shape), x))
 
 
+@defines("nonzero_static")
+def nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    require(size >= 0)
+    found = x.nonzero()[:size]
+    return torch.cat([found, found.new_full((size - len(found), x.dim()), fill_value)])
+
+
 @defines("take")
 def take(x: Tensor, index: Tensor) -> Tensor:
     require(index.dtype == torch.long)
