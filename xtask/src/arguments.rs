@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Parser};
 
 use crate::drivers::Driver;
+use crate::vendors::{Card, PRECISIONS, Part};
 
 /// The demo, tests, lints and benchmarks of Singlet, with all the set-up that they need
 #[derive(Debug, PartialEq, Parser)]
@@ -48,6 +49,8 @@ pub enum Task {
     /// Time a release build beside Burn and PyTorch, in turns, and print the tables
     #[command(after_help = DRIVERS)]
     Bench(BenchOptions),
+    /// Give the kernels to Intel's, AMD's, Asahi's, Chromium's and Microsoft's compilers, and type-check other systems
+    Vendors(VendorsOptions),
 }
 
 const DRIVERS: &str = "Drivers: cpu, swiftshader, lavapipe, lavapipe-26, llvmpipe-gl, system (the machine's own GPU)";
@@ -75,6 +78,28 @@ pub struct BenchOptions {
     /// A Python with PyTorch, instead of one from conda-forge
     #[arg(long, value_name = "FILE")]
     pub python: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, PartialEq, Args)]
+pub struct VendorsOptions {
+    /// Run the short selection that CI runs; the options below replace its choices
+    #[arg(long)]
+    pub quick: bool,
+    /// Run only these parts
+    #[arg(long = "part", value_name = "PART", value_delimiter = ',')]
+    pub parts: Vec<Part>,
+    /// Compile only for these cards
+    #[arg(long = "card", value_name = "CARD", value_delimiter = ',')]
+    pub cards: Vec<Card>,
+    /// Compile only these: problems of `singlet bench`, `train`, or `variants` for every variant of every kernel
+    #[arg(long = "problem", value_name = "NAME", value_delimiter = ',')]
+    pub problems: Vec<String>,
+    /// Compile steps only in these precisions
+    #[arg(long = "precision", value_name = "NAME", value_delimiter = ',', value_parser = PRECISIONS)]
+    pub precisions: Vec<String>,
+    /// A `singlet` binary to use, instead of building one
+    #[arg(long, value_name = "FILE")]
+    pub singlet: Option<PathBuf>,
 }
 
 #[derive(Debug, PartialEq, Args)]
@@ -170,6 +195,8 @@ mod tests {
             ("bench mlp --burn", "a value is required for '--burn <FILE>'"),
             ("mpi --short", "'--short'"),
             ("releases --record", "a value is required for '--record <NAME>'"),
+            ("vendors --card a770,h100", "a770, b580, rdna2, rdna3, m1"),
+            ("vendors --precision f64", "f32, bf16, f16"),
             ("demo --fast", "'--fast'"),
         ] {
             let message = parse_line(line).unwrap_err().to_string();

@@ -14,6 +14,7 @@ mod summary;
 mod test;
 mod torch;
 mod transformers;
+mod vendors;
 mod workspace;
 
 use std::process::{Command, ExitCode};
@@ -52,6 +53,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::Releases { record: None } => releases::check(&Workspace::find()?),
         Task::Releases { record: Some(name) } => releases::record(&Workspace::find()?, &name),
         Task::Bench(options) => bench::bench(&Workspace::find()?, &options),
+        Task::Vendors(options) => vendors::check(&Workspace::find()?, &options),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Packages from Debian and conda-forge, unpacked under `target/drivers`. Nothing here needs root or installs anything.
+//! Packages from Debian and conda-forge, unpacked under `target`. Nothing here needs root or installs anything.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -31,21 +31,42 @@ impl Store {
         Self { folder, apt_is_updated: Cell::new(false) }
     }
 
-    /// The tree called `name`, fetched first if it is not there. A tree gets its name only once it is whole.
+    /// The tree called `name`, fetched first if it is not there.
     pub fn get(&self, name: &str, source: PackageSource) -> Result<PathBuf> {
+        match source {
+            PackageSource::Debian { packages, bare } => self.make(name, &["apt-get"], |scratch, tree| {
+                self.unpack_debian(packages, bare, &scratch.join("archives"), tree)
+            }),
+            PackageSource::CondaForge(packages) => self.make(name, &["micromamba"], |_, tree| {
+                let create = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
+                output_of(Command::new("micromamba").args(create).arg(tree).args(packages)).map(drop)
+            }),
+        }
+    }
+
+    /// The tree called `name`. If it is not there, `create` is given an empty scratch folder and the path at which to
+    /// create it, with the programs in `tools`. A tree gets its name only once it is whole.
+    ///
+    /// The store is locked meanwhile, so `create` must not ask it for another tree.
+    pub fn make(&self, name: &str, tools: &[&str], create: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<PathBuf> {
         let tree = self.folder.join(name);
         if tree.is_dir() {
             return Ok(tree);
         }
         ensure!(cfg!(target_os = "linux"), "it can be fetched only on Linux");
-        let tool = if matches!(source, PackageSource::Debian { .. }) { "apt-get" } else { "micromamba" };
-        ensure!(is_on_path(tool), "there is no `{tool}` to fetch it with");
+        for tool in tools {
+            ensure!(is_on_path(tool), "there is no `{tool}` to fetch it with");
+        }
 
         let _lock = self.lock()?;
         // Another task may have fetched it while this one waited.
         if !tree.is_dir() {
-            eprintln!("xtask: fetching {name} with {tool} into {}", tree.display());
-            self.fetch(source, &tree)?;
+            eprintln!("xtask: fetching {name} with {} into {}", tools.join(", "), tree.display());
+            let scratch = self.folder.join(".partial");
+            empty_folder(&scratch)?;
+            create(&scratch, &scratch.join("tree"))?;
+            fs::rename(scratch.join("tree"), &tree)?;
+            fs::remove_dir_all(&scratch)?;
         }
         Ok(tree)
     }
@@ -53,26 +74,6 @@ impl Store {
     fn lock(&self) -> Result<File> {
         let lock = fs::create_dir_all(&self.folder).and_then(|()| File::create(self.folder.join(".lock")));
         lock.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("locking {}", self.folder.display()))
-    }
-
-    fn fetch(&self, source: PackageSource, destination: &Path) -> Result<()> {
-        let scratch = self.folder.join(".partial");
-        if scratch.exists() {
-            fs::remove_dir_all(&scratch).context("removing an interrupted download")?;
-        }
-        fs::create_dir(&scratch)?;
-        let tree = scratch.join("tree");
-        match source {
-            PackageSource::Debian { packages, bare } => {
-                self.unpack_debian(packages, bare, &scratch.join("archives"), &tree)?
-            }
-            PackageSource::CondaForge(packages) => {
-                let create = ["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"];
-                output_of(Command::new("micromamba").args(create).arg(&tree).args(packages))?;
-            }
-        }
-        fs::rename(&tree, destination)?;
-        Ok(fs::remove_dir_all(&scratch)?)
     }
 
     fn unpack_debian(&self, packages: &[&str], bare: &[&str], archives: &Path, tree: &Path) -> Result<()> {
@@ -115,6 +116,14 @@ impl Store {
         command.arg("--quiet").arg("--config-file").arg(settings);
         Ok(command)
     }
+}
+
+/// Creates `folder`, and removes whatever an earlier run left in it.
+pub fn empty_folder(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder).with_context(|| format!("removing {}", folder.display()))?;
+    }
+    fs::create_dir_all(folder).with_context(|| format!("creating {}", folder.display()))
 }
 
 /// The folders of shared libraries in an unpacked tree: Debian's `lib/ARCH-linux-gnu`, or conda's `lib`.

@@ -4,6 +4,7 @@
 //! compiles each dependency once however the tasks are combined.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -51,7 +52,12 @@ impl Workspace {
 /// Cargo, without the variables that `cargo run` set to describe xtask. Some build scripts watch those, and would
 /// run again, with everything that depends on them, whenever a build by hand came between two tasks.
 pub fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo_at(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// The same for the cargo of another toolchain.
+pub fn cargo_at(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
             command.env_remove(name);
@@ -77,6 +83,15 @@ pub fn build_torch_module() -> Result<PathBuf> {
     let built = messages.lines().filter_map(|message| serde_json::from_str::<Value>(message).ok());
     let mut files = built.filter_map(|message| message["filenames"][0].as_str().map(PathBuf::from));
     files.find(|file| file.ends_with(&name)).context("cargo built no `singlet_torch`")
+}
+
+/// Builds one program of the `shader-tools` package. With `beside_cli` it shares [`build_cli`]'s dependencies, and
+/// otherwise nothing of Singlet is built.
+pub fn build_shader_tool(name: &str, beside_cli: bool) -> Result<PathBuf> {
+    let scope: &[&str] = if beside_cli { &BUILD_CLI } else { &["build", "--package", "shader-tools"] };
+    let built = build(&[scope, &["--bin", name]].concat())?;
+    let tool = built.into_iter().find(|program| program.name == name);
+    tool.map(|tool| tool.path).with_context(|| format!("cargo built no `{name}`"))
 }
 
 /// The `singlet` binary as users build it.
