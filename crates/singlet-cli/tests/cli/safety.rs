@@ -1,7 +1,5 @@
 //! No work is lost, no file is destroyed, and no file takes over the terminal or the memory.
 
-use std::fs;
-
 use super::{ANIMALS, Sandbox, stderr, stdout};
 
 /// Short rows to train on, and evaluation rows of which one takes more memory than a step.
@@ -76,7 +74,7 @@ fn no_output_may_name_an_input_or_another_output() {
     let weights = sandbox.read("model/model.safetensors");
     sandbox.write("data/words.json", r#"[{"text": "a", "target": "x"}, {"text": "b", "target": "y"}]"#);
     #[cfg(unix)]
-    fs::hard_link(sandbox.0.path().join("animals.csv"), sandbox.0.path().join("link.csv")).unwrap();
+    std::fs::hard_link(sandbox.0.path().join("animals.csv"), sandbox.0.path().join("link.csv")).unwrap();
     let cases = [
         ("train --data animals.csv --profile ./animals.csv", "--profile would overwrite the data"),
         #[cfg(unix)]
