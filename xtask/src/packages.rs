@@ -61,7 +61,7 @@ impl Store {
         let _lock = self.lock()?;
         // Another task may have fetched it while this one waited.
         if !tree.is_dir() {
-            eprintln!("xtask: fetching {name} with {} into {}", tools.join(", "), tree.display());
+            eprintln!("xtask: fetching {name} into {}", tree.display());
             let scratch = self.folder.join(".partial");
             empty_folder(&scratch)?;
             create(&scratch, &scratch.join("tree"))?;

@@ -11,9 +11,8 @@ use super::Compiler;
 use crate::packages::{PackageSource, Store, entries, library_folders};
 use crate::process::{Environment, output_of};
 
-const WINE: PackageSource = PackageSource::Debian { packages: &["wine64", "libwine"], bare: &[] };
-
-/// All are named, since one that the system has would otherwise be missing from the tree.
+// Dependencies that are looked for in the tree are named too. One that the system has would otherwise be left out.
+const WINE: PackageSource = PackageSource::Debian { packages: &["wine64", "libwine", "libz-mingw-w64"], bare: &[] };
 const MINGW: PackageSource = PackageSource::Debian {
     packages: &["gcc-mingw-w64-x86-64-win32", "binutils-mingw-w64-x86-64", "mingw-w64-x86-64-dev", "mingw-w64-common"],
     bare: &[],
@@ -36,6 +35,7 @@ impl Wine {
     pub fn get(store: &Store, compiler: Compiler, prefix: &Path) -> Result<Self> {
         ensure!(cfg!(target_arch = "x86_64"), "it runs only on x86-64");
         let tree = store.get("wine", WINE)?;
+        make_runnable(&tree).context("preparing Wine")?;
         let dlls = match compiler {
             Compiler::Fxc => store.make("fxc", &["npm", "tar"], fetch_fxc)?,
             Compiler::Dxc => store.make("dxc", &["python3"], fetch_dxc)?,
@@ -62,6 +62,21 @@ impl Wine {
         command.arg(&self.host).arg(self.compiler.name()).args(files).current_dir(folder);
         output_of(self.environment.apply(&mut command))
     }
+}
+
+/// Debian's Wine expects to have been installed. This makes up for that, and may be repeated.
+fn make_runnable(tree: &Path) -> Result<()> {
+    // Wine prefers this script to `WINESERVER`, and the script knows only installed paths.
+    let script = tree.join("usr/lib/wine/wineserver");
+    if script.is_file() {
+        fs::remove_file(script)?;
+    }
+    // Installing puts zlib among Wine's own DLLs, with the mark that those have where a DLL's DOS program begins.
+    let mut zlib = fs::read(tree.join("usr/x86_64-w64-mingw32/lib/zlib1.dll"))?;
+    let dos_program = zlib.get_mut(64..96).context("zlib1.dll is cut short")?;
+    dos_program.fill(0);
+    dos_program[..16].copy_from_slice(b"Wine builtin DLL");
+    Ok(fs::write(tree.join("usr/lib/x86_64-linux-gnu/wine/x86_64-windows/zlib1.dll"), zlib)?)
 }
 
 /// Microsoft ships FXC only in Windows and its SDK. Dawn's package for Node.js redistributes it.

@@ -22,6 +22,13 @@ const NATIVE_ONLY: [&str; 2] = ["enable wgpu_f64;", "enable wgpu_cooperative_mat
 /// Tint wants it and naga refuses it. It joins the first line, so that errors keep the file's line numbers.
 const ENABLE_SUBGROUPS: &str = "enable subgroups; ";
 
+/// The first error in one shader.
+struct Rejection {
+    place: String,
+    /// All that Tint says. For uniformity, that traces the value at fault.
+    explanation: String,
+}
+
 pub fn check(vendors: &Vendors, emitter: &Emitter, selection: &Selection) -> Result<String> {
     let chromium = Chromium::get(&vendors.store).context(Unavailable("Chromium"))?;
     let mut by_name = BTreeMap::new();
@@ -53,16 +60,17 @@ pub fn check(vendors: &Vendors, emitter: &Emitter, selection: &Selection) -> Res
         chromium.version
     );
     let mut causes = Vec::new();
-    for (cause, places) in rejections {
-        println!("{} rejected: {cause}\n    such as {}", places.len(), places[0]);
-        causes.push(format!("{} times: {cause}", places.len()));
+    for (cause, alike) in rejections {
+        let Rejection { place, explanation } = &alike[0];
+        println!("\n{place}, and {} more like it:\n{explanation}", alike.len() - 1);
+        causes.push(format!("{} for {cause}", alike.len()));
     }
     ensure!(rejected == 0, "{counts}; it rejects {rejected}{}", first_few(&causes));
     Ok(counts)
 }
 
-/// Each error with the line that it is about, and the places where it is the first.
-fn rejections_in(answer: &[u8], shaders: &[(Shader, String)]) -> Result<BTreeMap<String, Vec<String>>> {
+/// The rejections by their cause: the error, and the text of the line that it is about.
+fn rejections_in(answer: &[u8], shaders: &[(Shader, String)]) -> Result<BTreeMap<String, Vec<Rejection>>> {
     let errors = match serde_json::from_slice(answer).context("reading the page's answer")? {
         Value::Array(errors) => errors,
         other => bail!("the page failed: {}", other["failure"]),
@@ -73,8 +81,9 @@ fn rejections_in(answer: &[u8], shaders: &[(Shader, String)]) -> Result<BTreeMap
         let number = error["line"].as_u64().unwrap_or(0) as usize;
         let line = number.checked_sub(1).and_then(|index| text.lines().nth(index)).unwrap_or_default();
         let message = error["message"].as_str().and_then(|message| message.lines().next()).unwrap_or_default();
-        let place = format!("{}:{number}", shader.file("wgsl").display());
-        rejections.entry(format!("{message}, in `{}`", line.trim())).or_default().push(place);
+        let explanation = error["explanation"].as_str().unwrap_or_default().trim().to_owned();
+        let rejection = Rejection { place: format!("{}:{number}", shader.file("wgsl").display()), explanation };
+        rejections.entry(format!("{message}, in `{}`", line.trim())).or_default().push(rejection);
     }
     Ok(rejections)
 }
@@ -95,12 +104,13 @@ mod tests {
         let answer = br#"[{"message": "mixing", "line": 1}, null, {"message": "mixing", "line": 2}]"#;
         let rejections = rejections_in(answer, &shaders()).unwrap();
         assert_eq!(rejections.len(), 1);
-        assert_eq!(rejections["mixing, in `a >> b * c`"], ["map-1.wgsl:1", "rows-3.wgsl:2"]);
+        let places: Vec<_> = rejections["mixing, in `a >> b * c`"].iter().map(|it| it.place.as_str()).collect();
+        assert_eq!(places, ["map-1.wgsl:1", "rows-3.wgsl:2"]);
     }
 
     #[test]
     fn a_page_that_did_not_finish_accepts_nothing() {
-        let error = |answer: &str| rejections_in(answer.as_bytes(), &shaders()).unwrap_err().to_string();
+        let error = |answer: &str| rejections_in(answer.as_bytes(), &shaders()).err().unwrap().to_string();
         assert_eq!(error(r#"{"failure": "no adapter"}"#), "the page failed: \"no adapter\"");
         assert_eq!(error("[null]"), "the page answered for 1 shaders of 3");
     }
