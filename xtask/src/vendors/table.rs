@@ -1,6 +1,6 @@
 //! Tables for a terminal.
 
-/// Pads the cells into columns. The first `labels` columns are set to the left, and the figures after them to the right.
+/// Pads the cells into columns. The first `labels` are set to the left, and the figures after them to the right.
 pub fn render(heads: &[&str], labels: usize, rows: &[Vec<String>]) -> String {
     let heads: Vec<String> = heads.iter().map(|&head| head.into()).collect();
     let lines = || [&heads].into_iter().chain(rows);

@@ -30,10 +30,11 @@ const FOLDERS: [&str; 10] = [
     "*/src/util",
 ];
 
-const SOURCES: &str = "c11/impl/threads_posix.c drm-shim/device.c drm-shim/drm_shim.c intel/dev/i915/intel_device_info.c \
-    intel/dev/intel_debug.c intel/dev/intel_device_info.c intel/dev/intel_wa.c intel/tools/intel_noop_drm_shim.c no_json.c \
-    util/anon_file.c util/futex.c util/hash_table.c util/log.c util/os_misc.c util/ralloc.c util/set.c util/simple_mtx.c \
-    util/u_call_once.c util/u_debug.c util/u_process.c util/vma.c";
+const SOURCES: &str = "c11/impl/threads_posix.c drm-shim/device.c drm-shim/drm_shim.c \
+    intel/dev/i915/intel_device_info.c intel/dev/intel_debug.c intel/dev/intel_device_info.c intel/dev/intel_wa.c \
+    intel/tools/intel_noop_drm_shim.c no_json.c util/anon_file.c util/futex.c util/hash_table.c util/log.c \
+    util/os_misc.c util/ralloc.c util/set.c util/simple_mtx.c util/u_call_once.c util/u_debug.c util/u_process.c \
+    util/vma.c";
 
 /// What meson would find on Linux with glibc.
 const DEFINITIONS: &str = "_GNU_SOURCE NDEBUG PACKAGE_VERSION=\"25.0\" HAVE_ENDIAN_H HAVE_FUNC_ATTRIBUTE_VISIBILITY \
