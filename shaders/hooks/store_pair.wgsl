@@ -5,6 +5,6 @@ fn store_{{N}}(at: u32, value: f32) {
     if (at & 1u) == 0u {
         even_{{N}} = {{DTYPE}}_bits(value);
     } else {
-        buffer_{{N}}[at >> 1u] = even_{{N}} | {{DTYPE}}_bits(value) << 16u;
+        buffer_{{N}}[at >> 1u] = even_{{N}} | ({{DTYPE}}_bits(value) << 16u);
     }
 }

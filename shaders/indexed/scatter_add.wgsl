@@ -10,7 +10,7 @@ fn locate_share(line: u32) {
     locate(line / p.shares);
 }
 
-fn compute(i: u32) {
+fn compute(i: u32, w: u32) {
     for (var entry = 0u; entry < p.entries; entry++) {
         let choice = u32({{LOAD_INDEX}}({{INDEX_AT}})) - {{FIRST}};
         if choice < p.choices && (choice & (p.shares - 1u)) == share {

@@ -1,4 +1,4 @@
-// Calls `compute` once at every point of a space. The space is cut into lines along its last axis, and lines into
+// Calls `compute(first, w)` once for every point `first + w` of a space. The space is cut into lines along its last axis, and lines into
 // segments. The invocations of a segment take turns along it, WIDTH points at a time, so that neighbours touch
 // neighbouring addresses. Each pays for `locate`, with its divisions, once for a whole run of points.
 // The host guarantees that WIDTH divides p.length.
@@ -18,7 +18,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let lane = invocation - (segment << p.lane_bits);
     for (var i = start + lane * WIDTH; i < end; i += WIDTH << p.lane_bits) {
         @unroll for (var w = 0u; w < WIDTH; w++) {
-            compute(i + w);
+            compute(i, w);
         }
     }
 }

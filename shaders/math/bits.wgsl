@@ -10,8 +10,12 @@ const F32_ONE = 0x3f800000u;
 const F32_INF = 0x7f800000u;
 const F32_NAN = 0x7fc00000u;
 
-// A call is never a constant expression, where a bitcast is not implemented and an infinity does not compile.
-fn f32_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+// Only the host knows that this is 0. Under fast-math, which Metal uses, a compiler that sees a NaN or an infinity being
+// chosen takes that choice to be impossible, and removes it.
+var<private> hidden_zero: u32;
+
+fn hidden(bits: u32) -> u32 { return bits ^ hidden_zero; }
+fn f32_from_bits(bits: u32) -> f32 { return bitcast<f32>(hidden(bits)); }
 fn nan_f32() -> f32 { return f32_from_bits(F32_NAN); }
 fn inf_f32() -> f32 { return f32_from_bits(F32_INF); }
 fn neg_inf_f32() -> f32 { return f32_from_bits(F32_SIGN | F32_INF); }
@@ -33,7 +37,7 @@ fn flip_sign(x: f32, sign: u32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ s
 
 // `select`, for a special value given by its bits.
 fn select_special(usual: f32, special: u32, is_special: bool) -> f32 {
-    return bitcast<f32>(select(bitcast<u32>(usual), special, is_special));
+    return bitcast<f32>(select(bitcast<u32>(usual), hidden(special), is_special));
 }
 
 // Returns x in a form that a compiler cannot see through, and so cannot cancel or regroup in the sum that uses it.

@@ -42,5 +42,5 @@ fn fmod_f32(a: f32, b: f32) -> f32 {
 
     let magnitude = select(reduced, magnitude_bits(a), magnitude_bits(a) < magnitude_bits(b));
     let is_undefined = !is_finite_f32(a) | is_nan_f32(b) | (magnitude_bits(b) == 0u);
-    return bitcast<f32>(select(magnitude | sign_bit(a), F32_NAN, is_undefined));
+    return bitcast<f32>(select(magnitude | sign_bit(a), hidden(F32_NAN), is_undefined));
 }

@@ -16,19 +16,19 @@ fn f16_bits(x: f32) -> u32 {
     // A carry out of the fraction lands in the exponent, which is just where it belongs.
     let normal = min(shift_right_rounding(bits - F16_REBIAS, 13u), 0x7c00u);
     let subnormal = shift_right_rounding((bits & F32_FRACTION) | F32_MIN_NORMAL, 126u - clamp(exponent, 101u, 112u));
-    return select(select(normal, subnormal, exponent <= 112u), 0x7e00u, is_nan_f32(x)) | (sign_bit(x) >> 16u);
+    return select(select(normal, subnormal, exponent <= 112u), hidden(0x7e00u), is_nan_f32(x)) | (sign_bit(x) >> 16u);
 }
 
 fn from_f16_bits(packed: u32) -> f32 {
     let bits = packed & 0x7fffu;
     let normal = (bits << 13u) + F16_REBIAS;
     let subnormal = bitcast<u32>(f32(i32(bits)) * 0x1p-24f);
-    let magnitude = select(select(normal, subnormal, bits < 0x0400u), normal | F32_INF, bits >= 0x7c00u);
+    let magnitude = select(select(normal, subnormal, bits < 0x0400u), normal | hidden(F32_INF), bits >= 0x7c00u);
     return bitcast<f32>(magnitude | ((packed << 16u) & F32_SIGN));
 }
 
 fn bf16_bits(x: f32) -> u32 {
-    return select(shift_right_rounding(bitcast<u32>(x), 16u), F32_NAN >> 16u, is_nan_f32(x));
+    return select(shift_right_rounding(bitcast<u32>(x), 16u), hidden(F32_NAN >> 16u), is_nan_f32(x));
 }
 
 fn from_bf16_bits(packed: u32) -> f32 { return bitcast<f32>(packed << 16u); }

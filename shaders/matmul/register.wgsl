@@ -12,14 +12,14 @@ var<private> results: array<Number, ROWS * COLUMNS>;
 @compute @workgroup_size(LANES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32) {
     let tile = tile_of(group, ROWS, LANES * COLUMNS);
-    if tile.batch >= p.batches {
+    if tile.batch >= uniforms.batches {
         return;
     }
     locate(tile.batch);
     let column = tile.column + lane * COLUMNS;
 
-    var left_lines: array<u32, FETCHES>;
-    var right_lines: array<u32, COLUMNS>;
+    var left_lines: array<LhsAddress, FETCHES>;
+    var right_lines: array<RhsAddress, COLUMNS>;
     @unroll for (var f = 0u; f < FETCHES; f++) {
         left_lines[f] = lhs_line(tile.row + f * SHARERS + lane % SHARERS);
     }
@@ -27,8 +27,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) la
         right_lines[c] = rhs_line(column + c);
     }
 
+    let depth = uniforms.k;
     var sums: array<array<Number, COLUMNS>, ROWS>;
-    for (var start = 0u; start < p.k; start += STEPS) {
+    for (var start = 0u; start < depth; start += STEPS) {
         var right: array<array<Number, COLUMNS>, STEPS>;
         // Loads that share cache lines follow each other. Lines a power of two apart would evict each other in between.
         @unroll for (var i = 0u; i < RIGHT_LOADS; i++) {

@@ -1,52 +1,67 @@
-// What the products for hardware share. A workgroup of THREADS invocations owns a square of TILE outputs a side.
+// What the products for hardware share. A workgroup of THREADS invocations owns BM rows and BN columns of the output.
 //
 // The factors pass through workgroup memory in shared tiles, so that each element is loaded from its buffer once per
-// workgroup. A shared tile has TILE lines (rows of the left factor, or columns of the right one) and DEPTH values of k.
+// workgroup. A shared tile has BM or BN lines (rows of the left factor, or columns of the right one) and BK values of k.
 // It is loaded as vec4s along whichever of the two is contiguous, so either factor can be transposed. An invocation
-// prefetches FETCHES vec4s of the next shared tile into registers, which hides the latency of the loads.
+// prefetches its vec4s of the next shared tiles into registers while the present ones are multiplied.
+//
+// If BK does not divide the depth, it is the first shared tile that is short, and padded in front with zeros. The loop
+// over the others then has no mask and no branch, and the terms are still added in order.
 //
 // The sums leave through workgroup memory too, a strip of rows at a time, so that neighbouring invocations finish
 // neighbouring outputs. The template that follows defines STRIP, `tile_row` and `strip_element`.
 
 alias Vec4 = vec4<Number>;
 
-// The (line, k) within a shared tile at which its vec4 `number` starts. They are numbered along the contiguous axis.
-fn origin_of(number: u32, along_k: bool) -> vec2u {
-    let if_along_k = vec2u(number / (DEPTH / 4u), number % (DEPTH / 4u) * 4u);
-    return select(vec2u(number % (TILE / 4u) * 4u, number / (TILE / 4u)), if_along_k, along_k);
+// The (line, k) within a shared tile at which an invocation's vec4 `f` starts. Neighbouring invocations take neighbours
+// along the contiguous axis, and each vec4 of one invocation is at the same place along that axis.
+fn origin_of(f: u32, thread: u32, lines: u32, along_k: bool) -> vec2u {
+    let vectors = select(lines, BK, along_k) / 4u;
+    let origin = vec2u(thread % vectors * 4u, thread / vectors + f * (THREADS / vectors));
+    return select(origin, origin.yx, along_k);
 }
 
-// Loads vec4 `number` of the shared tile that begins at k = `start`. Past the end of k it gives zeros.
-fn fetch_left(tile: Tile, start: u32, number: u32) -> Vec4 {
-    let origin = origin_of(number, LHS_ALONG_K) + vec2u(tile.row, start);
-    let lines = origin.x + vec4u(0u, 1u, 2u, 3u) * u32(!LHS_ALONG_K);
-    let depths = origin.y + vec4u(0u, 1u, 2u, 3u) * u32(LHS_ALONG_K);
-    var at: vec4u;
-    @unroll for (var i = 0u; i < 4u; i++) {
-        at[i] = lhs_line(lines[i]) + lhs_depth(depths[i]);
-    }
-    return select(Vec4(), lhs_vec4(at), depths < vec4(p.k));
+// Where the first shared tile begins: at 0, or before it. The last ends at p.k.
+fn first_k() -> u32 {
+    return 0u - (0u - uniforms.k) % BK;
 }
 
-fn fetch_right(tile: Tile, start: u32, number: u32) -> Vec4 {
-    let origin = origin_of(number, RHS_ALONG_K) + vec2u(tile.column, start);
-    let lines = origin.x + vec4u(0u, 1u, 2u, 3u) * u32(!RHS_ALONG_K);
-    let depths = origin.y + vec4u(0u, 1u, 2u, 3u) * u32(RHS_ALONG_K);
-    var at: vec4u;
-    @unroll for (var i = 0u; i < 4u; i++) {
-        at[i] = rhs_line(lines[i]) + rhs_depth(depths[i]);
+// An invocation's share of a pair of shared tiles.
+struct Fetched {
+    left: array<Vec4, LEFT_FETCHES>,
+    right: array<Vec4, RIGHT_FETCHES>,
+}
+
+fn fetch_first(tile: Tile, thread: u32) -> Fetched {
+    var fetched: Fetched;
+    @unroll for (var f = 0u; f < LEFT_FETCHES; f++) {
+        fetched.left[f] = fetch_first_lhs(tile.row, f, thread);
     }
-    return select(Vec4(), rhs_vec4(at), depths < vec4(p.k));
+    @unroll for (var f = 0u; f < RIGHT_FETCHES; f++) {
+        fetched.right[f] = fetch_first_rhs(tile.column, f, thread);
+    }
+    return fetched;
+}
+
+fn fetch_next(start: u32, is_last: bool, thread: u32) -> Fetched {
+    var fetched: Fetched;
+    @unroll for (var f = 0u; f < LEFT_FETCHES; f++) {
+        fetched.left[f] = fetch_next_lhs(start, is_last, f, thread);
+    }
+    @unroll for (var f = 0u; f < RIGHT_FETCHES; f++) {
+        fetched.right[f] = fetch_next_rhs(start, is_last, f, thread);
+    }
+    return fetched;
 }
 
 // Runs the program on a strip of STRIP rows. An invocation takes WIDTH outputs in turn, and so owns whole words of a
 // half-precision result.
 fn finish_strip(tile: Tile, strip: u32, thread: u32) {
     const RUN = WIDTH * PARTS;
-    for (var i = 0u; (i / WIDTH * THREADS + thread) * RUN < STRIP * TILE; i++) {
+    for (var i = 0u; (i / WIDTH * THREADS + thread) * RUN < STRIP * BN; i++) {
         let at = (i / WIDTH * THREADS + thread) * RUN + i % WIDTH * PARTS;
-        let row = tile.row + tile_row(at / TILE, strip);
-        let column = tile.column + at % TILE;
+        let row = tile.row + tile_row(at / BN, strip);
+        let column = tile.column + at % BN;
         var products: Products;
         @unroll for (var part = 0u; part < PARTS; part++) {
             products[part] = strip_element(at + part);

@@ -7,14 +7,14 @@ var<workgroup> partials: array<array<Number, COLUMNS * SLICES>, ROWS>;
 @compute @workgroup_size(COLUMNS * SLICES)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let tile = tile_of(group, ROWS, COLUMNS);
-    if tile.batch >= p.batches {
+    if tile.batch >= uniforms.batches {
         return;
     }
     locate(tile.batch);
     let slice = select(thread / COLUMNS, thread % SLICES, RHS_ALONG_K);
     let column = select(thread % COLUMNS, thread / SLICES, RHS_ALONG_K);
     let right_line = rhs_line(tile.column + column);
-    var left_lines: array<u32, ROWS>;
+    var left_lines: array<LhsAddress, ROWS>;
     @unroll for (var r = 0u; r < ROWS; r++) {
         left_lines[r] = lhs_line(tile.row + r);
     }

@@ -3,7 +3,8 @@
 //
 // - `lhs(lhs_line(row) + lhs_depth(k))` and `rhs(rhs_line(column) + rhs_depth(k))` are the factors' elements. The two
 //   parts of an address are apart so that each is computed outside the other's loop. Either may walk several axes,
-//   which is all that a convolution needs. Past an edge they give the last row, column or k.
+//   which is all that a convolution needs. Past an edge they give the last row, column or k. An address is an
+//   LhsAddress or an RhsAddress, which for a padded input has its coordinates too.
 // - `finish(row, column, products)` runs the fused program. If that needs several products, they are PARTS
 //   neighbouring columns here, and one call takes them all.
 
@@ -19,8 +20,9 @@ struct Tile {
 
 fn tile_of(group: vec3u, rows: u32, columns: u32) -> Tile {
     let number = begin(group);
-    let column_tile = number / p.row_tiles;
-    return Tile(column_tile / p.column_tiles, number % p.row_tiles * rows, column_tile % p.column_tiles * columns);
+    let column_tile = number / uniforms.row_tiles;
+    let row = number % uniforms.row_tiles * rows;
+    return Tile(column_tile / uniforms.column_tiles, row, column_tile % uniforms.column_tiles * columns);
 }
 
 fn within_depth(element: Number, k: u32) -> Number {

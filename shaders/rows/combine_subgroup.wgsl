@@ -1,7 +1,7 @@
 // Combines the lanes of a row as a tree, and gives every lane the result. All invocations must call it together.
 // The levels that fit in a subgroup are shuffles, with no memory and no barrier. The tree is the same whatever the
 // subgroup's size, which is known only here, and so are the result's bits.
-fn combine_{{FUNCTION}}(lane: u32, partial: {{TYPE}}) -> {{TYPE}} {
+fn combine_{{FUNCTION}}(lane: u32, subgroup_width: u32, partial: {{TYPE}}) -> {{TYPE}} {
     var total = partial;
     if LANES > subgroup_width {
         partials_{{TYPE}}[thread_number] = partial;

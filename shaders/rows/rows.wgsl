@@ -3,7 +3,6 @@
 // Invocations past the last row walk nothing but stay to the end, since every barrier needs all of them.
 
 var<private> thread_number: u32;
-var<private> subgroup_width: u32;
 
 @compute @workgroup_size(ROWS * LANES)
 fn main(@builtin(workgroup_id) group: vec3u, {{BUILTINS}}) {

@@ -23,10 +23,16 @@ sources! {
     LOAD_HALF = "hooks/load_half.wgsl";
     /// Loads four elements at once.
     LOAD_VEC4 = "hooks/load_vec4.wgsl";
+    /// Stores four elements at once.
+    STORE_VEC4 = "hooks/store_vec4.wgsl";
+    /// Loads an element of a masked factor.
+    LOAD_MASKED = "hooks/load_masked.wgsl";
     /// Stores half-precision elements two at a time.
     STORE_PAIR = "hooks/store_pair.wgsl";
     /// Stores a half-precision element on its own.
     STORE_HALF = "hooks/store_half.wgsl";
+    /// Counts the passes that have finished.
+    MARKER = "hooks/marker.wgsl";
 
     /// Visits every point of a space.
     MAP = "map/map.wgsl";
@@ -52,8 +58,31 @@ sources! {
     MATMUL_WORKGROUP = "matmul/tile.wgsl", "matmul/shared_tiles.wgsl", "matmul/workgroup.wgsl";
     /// Matmul with cooperative matrices.
     MATMUL_COOPERATIVE = "matmul/tile.wgsl", "matmul/shared_tiles.wgsl", "matmul/cooperative.wgsl";
+    /// How those two load one factor.
+    MATMUL_FETCH = "matmul/fetch.wgsl";
     /// Matmul with few rows or columns.
     MATMUL_THIN = "matmul/tile.wgsl", "matmul/thin.wgsl";
+
+    /// What all passes of flash attention share.
+    ATTENTION_TILE = "attention/tile.wgsl";
+    /// Loads four columns of a row.
+    ATTENTION_ROW = "attention/row.wgsl";
+    /// Makes a tile of products of rows.
+    ATTENTION_PRODUCTS = "attention/products.wgsl";
+    /// Adds up rows by a tile of weights.
+    ATTENTION_WEIGHTED_SUM = "attention/weighted_sum.wgsl";
+    /// Writes those sums.
+    ATTENTION_STORE = "attention/store.wgsl";
+    /// Drops weights.
+    ATTENTION_DROPOUT = "attention/dropout.wgsl";
+    /// The forward pass.
+    ATTENTION_FORWARD = "attention/forward.wgsl";
+    /// The gradient of the queries.
+    ATTENTION_TO_QUERIES = "attention/backward.wgsl", "attention/to_queries.wgsl";
+    /// Those of the keys and the values.
+    ATTENTION_TO_KEYS = "attention/backward.wgsl", "attention/to_keys.wgsl";
+    /// That of a bias.
+    ATTENTION_TO_BIAS = "attention/backward.wgsl", "attention/to_bias.wgsl";
 
     /// Measures the adapter's arithmetic.
     ROOFLINE_MULTIPLY_ADD = "roofline/multiply_add.wgsl";

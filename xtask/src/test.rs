@@ -21,9 +21,10 @@ const SUITE: &str = "suite";
 const REQUIRED: [Driver; 2] = [Driver::SwiftShader, Driver::Lavapipe];
 
 /// The ignored tests that `--long` adds, and the drivers that it runs them on.
-const LONG: [(&str, &[Driver]); 4] = [
+const LONG: [(&str, &[Driver]); 5] = [
     ("cases::", &Driver::ALL),
     ("counts::", &[Driver::Lavapipe, Driver::Lavapipe26]),
+    ("hardware::", &[Driver::Lavapipe26]),
     ("long::", &[Driver::Cpu, Driver::Lavapipe26]),
     ("reference::whole", &[Driver::Cpu, Driver::SwiftShader, Driver::Lavapipe26]),
 ];

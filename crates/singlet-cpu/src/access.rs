@@ -102,6 +102,30 @@ impl Access<'_> {
     }
 }
 
+/// One element of any dtype, for code that need not be fast.
+pub fn element_at(memory: View<'_>, dtype: DType, address: isize) -> f64 {
+    let at = address as usize;
+    match dtype {
+        DType::F16 => halves::f16_to_f32(memory.cells()[at].get()).into(),
+        DType::BF16 => halves::bf16_to_f32(memory.cells()[at].get()).into(),
+        DType::F32 => memory.cells::<f32>()[at].get().into(),
+        DType::F64 => memory.cells()[at].get(),
+        _ => memory.cells::<i32>()[at].get().into(),
+    }
+}
+
+/// The same the other way.
+pub fn set_element(memory: View<'_>, dtype: DType, address: isize, value: f64) {
+    let at = address as usize;
+    match dtype {
+        DType::F16 => memory.cells()[at].set(halves::f32_to_f16(value as f32)),
+        DType::BF16 => memory.cells()[at].set(halves::f32_to_bf16(value as f32)),
+        DType::F32 => memory.cells()[at].set(value as f32),
+        DType::F64 => memory.cells()[at].set(value),
+        _ => memory.cells()[at].set(value as i32),
+    }
+}
+
 #[inline(always)]
 fn cells_of<T: Pod>(register: &mut [u8]) -> &[Cell<T>] {
     Cell::from_mut(cast_slice_mut(register)).as_slice_of_cells()

@@ -7,6 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use pulp::Arch;
 use singlet_ir::composite::Operands;
 use singlet_ir::{Composite, DType, Error, Result, Target, host_vec};
+use singlet_plan::attention::Flash;
 use singlet_plan::{Arguments, Backend, Binding, Buffer, Family, Instruction, Kernel, Prepared, Unsupported};
 use smallvec::SmallVec;
 
@@ -48,6 +49,7 @@ enum Work {
     Program(Program),
     Matmul(Box<Matmul>),
     Lookup(Lookup),
+    Attention(Flash, Box<Kernel>),
 }
 
 impl Default for Cpu {
@@ -184,6 +186,7 @@ impl Backend for Cpu {
         match &kernel.work {
             Work::Program(program) => program.run(self.arch, &launch),
             Work::Lookup(lookup) => lookup.run(self.arch, &launch),
+            Work::Attention(flash, kernel) => crate::attention::run(*flash, kernel, &launch),
             Work::Matmul(matmul) => self.multiply(matmul, &launch)?,
         }
         Ok(())
@@ -196,8 +199,13 @@ impl Compiled {
             Family::Map | Family::Rows { .. } => Work::Program(compile(kernel)?),
             Family::Matmul { lhs, axes, .. } => Work::Matmul(Box::new(Matmul::new(kernel, lhs, axes)?)),
             Family::Gather(operands) | Family::ScatterAdd(operands) => Work::Lookup(Lookup::new(kernel, operands)?),
+            Family::Attention(flash) => Work::Attention(flash, Box::new(kernel.clone())),
         };
-        let reach = |operand: usize| Some((kernel.operands[operand].binding?, kernel.layout_of(operand, 0).span()));
+        // A masked operand is meant to reach outside its buffer.
+        let reach = |operand: usize| {
+            let binding = kernel.operands[operand].binding.filter(|_| kernel.masks_of(operand).next().is_none())?;
+            Some((binding, kernel.layout_of(operand, 0).span()))
+        };
         let scalars = kernel.program.iter().map(|value| match value.instruction {
             Instruction::Scalar(index) => index + 1,
             _ => 0,

@@ -6,12 +6,14 @@
 //! and running sums have loops of their own (`claims`).
 
 mod access;
+mod attention;
 mod backend;
 mod claims;
 mod compile;
 mod halves;
 mod indexed;
 mod launch;
+mod masked;
 mod math;
 mod matmul;
 mod memory;

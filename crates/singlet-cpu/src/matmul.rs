@@ -10,6 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::compile::compile;
 use crate::launch::Launch;
+use crate::masked::MaskedCopy;
 use crate::memory::{self, Matrix, Memory};
 use crate::program::Program;
 use crate::threads::{self, Tasks};
@@ -29,6 +30,7 @@ pub struct Matmul {
     /// Temporary buffers, in bytes. Each has a binding after the kernel's own, and an operand after its operands.
     pub temporaries: Vec<usize>,
     widenings: Vec<Program>,
+    masked_copies: Vec<MaskedCopy>,
     arithmetic: Arithmetic,
     batch: usize,
     /// `[m, n, k]`.
@@ -54,13 +56,15 @@ struct Builder {
     sides: [Range<usize>; 4],
     temporaries: Vec<usize>,
     widenings: Vec<Program>,
+    masked_copies: Vec<MaskedCopy>,
 }
 
 impl Matmul {
     pub fn new(kernel: &Kernel, lhs: usize, axes: MatrixAxes) -> Result<Self, Unsupported> {
         let arithmetic = Arithmetic::of(kernel.dtype_of(lhs));
         let sides = axes.ranges(kernel.shape.len());
-        let mut builder = Builder { kernel: kernel.clone(), sides, temporaries: Vec::new(), widenings: Vec::new() };
+        let (temporaries, widenings, masked_copies) = Default::default();
+        let mut builder = Builder { kernel: kernel.clone(), sides, temporaries, widenings, masked_copies };
         let (mut products, mut homes) = (Vec::new(), Vec::new());
         for rhs in kernel.right_factors() {
             let out = builder.place_product(lhs, rhs, arithmetic.dtype());
@@ -73,6 +77,7 @@ impl Matmul {
         Ok(Self {
             temporaries: builder.temporaries,
             widenings: builder.widenings,
+            masked_copies: builder.masked_copies,
             arithmetic,
             batch,
             size,
@@ -89,6 +94,7 @@ impl Matmul {
         buffers.extend(temporaries.iter_mut().map(Memory::view));
         let launch = &Launch { buffers: &buffers, offsets: &offsets, ..*launch };
         self.widenings.iter().for_each(|widening| widening.run(arch, launch));
+        self.masked_copies.iter().for_each(|copy| copy.run(launch));
         self.multiply(launch);
         self.epilogue.iter().for_each(|epilogue| epilogue.run(arch, launch));
     }
@@ -233,6 +239,11 @@ impl Builder {
     /// A factor's values as matrices in memory, in the arithmetic type.
     fn factor(&mut self, factor: usize, sides: [usize; 2], arithmetic: Arithmetic) -> Result<Matrices, Unsupported> {
         let (from, to) = (self.kernel.dtype_of(factor), arithmetic.dtype());
+        if self.kernel.masks_of(factor).next().is_some() {
+            let (laid_out, shape) = self.add_matrices(to, factor, sides);
+            self.masked_copies.push(MaskedCopy::new(&self.kernel, &shape, factor, laid_out));
+            return Ok(self.matrices(laid_out, sides));
+        }
         if self.kernel.operands[factor].binding.is_some() && from.bytes() == to.bytes() && self.is_matrix(factor, sides)
         {
             return Ok(self.matrices(factor, sides));

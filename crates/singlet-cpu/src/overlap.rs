@@ -85,12 +85,9 @@ mod tests {
         let operand =
             |(strides, _): &([isize; 2], _)| Operand { binding: Some(0), strides: strides[..].into(), alignment: 1 };
         let kernel = Kernel {
-            family: Family::Map,
-            shape: [4, 3][..].into(),
             bindings: vec![Binding { dtype: DType::F32, writable: true }],
             operands: operands.iter().map(operand).collect(),
-            program: Vec::new(),
-            stores: Vec::new(),
+            ..Kernel::new(Family::Map, &[4, 3])
         };
         let offsets: Vec<isize> = operands.iter().map(|&(_, offset)| offset).collect();
         Footprint::of_writes(&kernel).is_some_and(|all| all.iter().all(|footprint| footprint.keeps_apart(&offsets)))

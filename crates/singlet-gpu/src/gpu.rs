@@ -20,10 +20,12 @@ use crate::pipeline::driver_cache::PipelineCache;
 use crate::pipeline::gate::Gate;
 use crate::queue::exchange::submit_copies;
 use crate::queue::memory::{Memory, Piece};
+use crate::queue::pass_counter::compile_marker;
 use crate::queue::recorder::{PendingRead, Recorder};
 use crate::select::compiler::Compiler;
 use crate::select::registry::{Choice, Registry};
 use crate::select::selector::Selector;
+use crate::select::trials::Trial;
 use crate::{Adapter, Patch, Request};
 
 /// The wgpu backend. Clones share one device.
@@ -65,9 +67,13 @@ impl Gpu {
         // A software adapter takes seconds to compile each rival, and the table's order was measured on such adapters.
         let tunes = request.autotune.unwrap_or(!context.is_software()) && !request.dry_run;
         let registry = Registry::new(context.target.clone(), &request.without, &request.only)?;
+        let gate = Gate::new(request.emit_shaders.clone(), PipelineCache::open(&context, &disk))?;
+        // No watchdog stops a software adapter, where a dispatch is dear.
+        let counts_passes = context.target.is_hardware() && !request.dry_run;
+        let marker = counts_passes.then(|| compile_marker(&context, &gate, &request.patches, &profiler)).transpose()?;
         let open = Open {
-            recorder: Mutex::new(context.guarded(|| Ok(Recorder::new(&context)))?),
-            gate: Gate::new(request.emit_shaders.clone(), PipelineCache::open(&context, &disk))?,
+            recorder: Mutex::new(context.guarded(|| Ok(Recorder::new(&context, marker)))?),
+            gate,
             selector: Selector::new(registry, !request.dry_run, tunes),
             patches: request.patches.clone(),
             disk,
@@ -102,6 +108,16 @@ impl Gpu {
                 .map_err(|reason| open.context.error(format!("{}: {reason}", variant.name)))?;
         }
         Ok(())
+    }
+
+    /// Trials that between them take each path of each variant that this device may use.
+    pub fn trials(&self) -> Vec<Trial> {
+        Trial::covering(&self.open_parts().selector.registry)
+    }
+
+    /// Runs one, whatever the cache says, and returns what is wrong with its variant.
+    pub fn run_trial(&self, trial: Trial) -> Result<Option<String>> {
+        trial.fault(&self.compiler(), false)
     }
 
     /// Compiles a call whose inputs, and then its result, have these dtypes and lengths, none of them 0. The inner error

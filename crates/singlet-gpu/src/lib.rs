@@ -26,4 +26,5 @@ pub use gpu::Gpu;
 pub use launch::custom::CustomShader;
 pub use roofline::PeakRates;
 pub use select::registry::{Choice, PassedOver, variant_names};
+pub use select::trials::Trial;
 pub use wgpu;

@@ -29,10 +29,11 @@ impl Card {
     /// The card as its Vulkan driver describes it, with the maker's figures for compute units and registers.
     #[doc(hidden)]
     pub fn target(self) -> Target {
-        // Intel's 4 KiB of registers are shared by the sixteen invocations that its compiler runs in a thread.
+        // Intel's invocations have that many registers when its compiler runs as few of them in a thread as it can.
+        // Its matrices are not square, so WGSL has no types for them.
         let (compute_units, registers, workgroup_kibibytes, subgroup_widths, matrix_shape) = match self {
-            Self::A770 => (32, 64, 48, [8, 32], Some([8, 8, 16])),
-            Self::B580 => (20, 64, 48, [16, 32], Some([8, 16, 16])),
+            Self::A770 => (32, 128, 48, [8, 32], None),
+            Self::B580 => (20, 128, 48, [16, 32], None),
             Self::Rdna2 => (80, 256, 64, [32, 64], None),
             Self::Rdna3 => (96, 256, 64, [32, 64], Some([16, 16, 16])),
             Self::M1 => (8, 128, 32, [32, 32], None),
@@ -49,7 +50,6 @@ impl Card {
             limits: Limits { workgroup_invocations: 1024, workgroup_bytes: workgroup_kibibytes << 10, ..Limits::GPU },
             subgroup_widths,
             matrix_shapes: matrix_shape.into_iter().collect(),
-            has_slow_matrices: matches!(self, Self::A770 | Self::B580),
             workgroups: 4 * compute_units,
             registers,
         }

@@ -22,6 +22,9 @@ pub enum Op {
         axes: usize,
     },
     /// Over `[batch.., rows.., columns.., depth..]`, sums `lhs * rhs` along the depth.
+    ///
+    /// Any further inputs are views of [`Iota`](Self::Iota)s. Where one points outside its node, a factor may do so too,
+    /// and the term is left out.
     Matmul(MatrixAxes),
     /// Over `[out.., choices]`, takes from `table` the choice that `index` names.
     Gather,

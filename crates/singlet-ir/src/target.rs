@@ -1,6 +1,6 @@
 //! All that the planner and the registry know of a device. Every choice is a rule over it, so a device repeats its bits.
 
-use crate::Features;
+use crate::{DType, Features};
 
 /// A device as plain data. A test can fill one in for a card that is not there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,10 +13,8 @@ pub struct Target {
     pub limits: Limits,
     /// The fewest and the most invocations that a subgroup can have.
     pub subgroup_widths: [usize; 2],
-    /// The `[m, n, k]` of each cooperative product of f16 matrices into an f32 one.
+    /// The `[m, n, k]` of each cooperative product of f16 matrices into an f32 one that WGSL can name.
     pub matrix_shapes: Vec<[usize; 3]>,
-    /// Its cooperative matrices lose to plain kernels, as is reported of Intel's Arc A770.
-    pub has_slow_matrices: bool,
     /// How many workgroups of 256 invocations keep it busy: four for each compute unit.
     pub workgroups: usize,
     /// The 32-bit registers that an invocation can use before it spills.
@@ -62,7 +60,6 @@ impl Target {
             limits: Limits::NONE,
             subgroup_widths: [1, 1],
             matrix_shapes: Vec::new(),
-            has_slow_matrices: false,
             workgroups: 128,
             registers: 64,
         }
@@ -71,6 +68,17 @@ impl Target {
     /// Whether it is a GPU.
     pub fn is_hardware(&self) -> bool {
         self.processor == Processor::Hardware
+    }
+
+    /// Whether large products in `dtype` go to tensor cores or their kin. Those in bf16 are scaled into f16 for that.
+    pub fn multiplies_matrices_of(&self, dtype: DType) -> bool {
+        let Features { matrix, f16, subgroups, .. } = self.features;
+        dtype.is_half() && self.is_hardware() && matrix && f16 && subgroups && !self.matrix_shapes.is_empty()
+    }
+
+    /// Its streaming multiprocessors, compute units or cores.
+    pub fn compute_units(&self) -> usize {
+        self.workgroups / 4
     }
 
     /// How many outputs a matrix product needs to keep it busy: the smallest tile, 32 by 32, for each workgroup.

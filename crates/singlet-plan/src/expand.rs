@@ -1,6 +1,6 @@
 //! Turns what was recorded into primitives that the target can run.
 //!
-//! A composite goes to the backend if that claims it, and is otherwise replaced by its definition. A sum that is too long
+//! A composite becomes a claim if it has kernels of its own, and is otherwise replaced by its definition. A sum that is too long
 //! is replaced by its stages, and an update with too many parts by several. Definitions and stages are recorded like any
 //! op, on *stand-ins* for their operands, and the new nodes are then expanded in turn.
 
@@ -11,20 +11,25 @@ use singlet_ir::{
 };
 
 use crate::Prepared;
+use crate::attention::{FlashCall, Role};
+use crate::claim::{Claim, Runner};
 use crate::graph::{Definition, Edge, Entry, Graph, Number, Offset, ValueId, alignment_of};
 use crate::outline::{Array, Item, Outline};
 
 /// The most parts that one kernel writes into one array.
 const MAX_PARTS: usize = 8;
 
-/// Asks a backend for a kernel of its own. See [`Backend::claim`](crate::Backend::claim).
-pub type Claimant<'a> = &'a dyn Fn(&Composite, Operands<'_>) -> Option<Prepared>;
+/// What may take the place of a composite's definition.
+#[derive(Clone, Copy)]
+pub struct Claimant<'a> {
+    /// Asks a backend for a kernel of its own. See [`Backend::claim`](crate::Backend::claim).
+    pub ask: &'a dyn Fn(&Composite, Operands<'_>) -> Option<Prepared>,
+    /// Whether attention gets the kernels of [`attention`](crate::attention) where they suit.
+    pub tiles_attention: bool,
+}
 
-/// A composite that a backend runs with a kernel of its own.
-pub struct Claim {
-    pub name: &'static str,
-    pub prepared: Prepared,
-    pub scalars: Vec<Number>,
+impl Claimant<'_> {
+    pub const NONE: Self = Self { ask: &|_, _| None, tiles_attention: false };
 }
 
 /// A composite with its operands.
@@ -108,7 +113,11 @@ impl Expander<'_> {
         let mut stand_in = |input: usize| self.stand_in(&inputs[input], &mut known);
         let staged = match op {
             Op::Reduce { reduction, axes } => stages::reduction(&stand_in(0), reduction, axes, self.target),
-            Op::Matmul(axes) => stages::product(&stand_in(0), &stand_in(1), axes, self.target),
+            Op::Matmul(axes) => stages::product(&Vec::from_iter((0..inputs.len()).map(stand_in)), axes, self.target),
+            // Under an offset, the rest of the array would have no view.
+            Op::ScatterAdd if inputs[0].offset.is_none() => {
+                stages::scatter(&stand_in(0), &stand_in(1), &stand_in(2), self.target)
+            }
             Op::SliceUpdate => return self.update(&inputs, dtype, len),
             _ => None,
         };
@@ -133,20 +142,54 @@ impl Expander<'_> {
         base
     }
 
-    fn call(&mut self, Application { composite, inputs, scalars }: &Application) -> Values {
+    /// The first outputs of a call, as far as kernels of its own give them.
+    fn claimed(&mut self, call: &Application, arrays: Operands<'_>, declared: &[Output], known: &Known) -> Values {
+        let Application { composite, inputs, scalars } = call;
+        if let Some(prepared) = (self.claimant.ask)(composite, arrays) {
+            return self.claim(call, Runner::Backend(prepared), inputs.iter().flatten().cloned().collect(), declared);
+        }
+        let has_scalar = |index: usize| scalars.get(index).is_some_and(Option::is_some);
+        let flash = FlashCall::of(composite, arrays, declared, has_scalar, self.target);
+        let Some(flash) = flash.filter(|_| self.claimant.tiles_attention) else { return Values::new() };
+
+        let mut edges: Vec<(Role, Edge)> =
+            flash.inputs.iter().zip(inputs).filter_map(|(&role, edge)| Some((role, edge.clone()?))).collect();
+        if let Some(deltas) = flash.deltas(arrays) {
+            let value = self.import(std::slice::from_ref(&deltas), known.clone(), &[])[0];
+            edges.push((Role::Deltas, whole(value, deltas.shape())));
+        }
+        let edge = |role: Role| &edges.iter().find(|edge| edge.0 == role).expect("the call has this input").1;
+        let mut values = Values::new();
+        for pass in flash.passes {
+            let roles = pass.pass.outputs();
+            let outputs = &declared[values.len()..][..roles.len()];
+            let kernel = pass.kernel(flash.scores, |role| match roles.iter().position(|&output| output == role) {
+                Some(at) => (outputs[at].dtype, outputs[at].layout.clone(), alignment_of(0)),
+                None => (self.graph[edge(role).value].dtype, edge(role).layout.clone(), edge(role).alignment),
+            });
+            let inputs = pass.inputs().map(|role| edge(role).clone()).collect();
+            values.extend(self.claim(call, Runner::Kernel(Box::new(kernel), Vec::new()), inputs, outputs));
+        }
+        values
+    }
+
+    fn claim(&mut self, call: &Application, runner: Runner, inputs: Vec<Edge>, outputs: &[Output]) -> Values {
+        let (claim, scalars) = (self.claims.len(), call.scalars.iter().flatten().map(|&(_, number)| number).collect());
+        self.claims.push(Claim { name: call.composite.name(), runner, scalars });
+        let definition = || Definition::Claimed(claim, inputs.clone());
+        outputs.iter().map(|output| Some(self.push(definition(), output.dtype, output.layout.len()))).collect()
+    }
+
+    fn call(&mut self, call: &Application) -> Values {
+        let Application { composite, inputs, scalars } = call;
         let mut known = Known::default();
         let arrays: Vec<_> = inputs.iter().map(|edge| Some(self.stand_in(edge.as_ref()?, &mut known))).collect();
         let declared = composite.outputs(&arrays);
         let is_empty =
             declared.iter().any(|output| output.layout.is_empty()) || arrays.iter().flatten().any(View::is_empty);
-        if !is_empty && let Some(prepared) = (self.claimant)(composite, &arrays) {
-            let (claim, scalars) = (self.claims.len(), scalars.iter().flatten().map(|&(_, number)| number).collect());
-            self.claims.push(Claim { name: composite.name(), prepared, scalars });
-            let definition = || Definition::Claimed(claim, inputs.iter().flatten().cloned().collect());
-            return declared
-                .iter()
-                .map(|output| Some(self.push(definition(), output.dtype, output.layout.len())))
-                .collect();
+        let mut values = if is_empty { Values::new() } else { self.claimed(call, &arrays, &declared, &known) };
+        if values.len() == declared.len() {
+            return values;
         }
 
         let mut constant = |(dtype, number): (DType, Number)| {
@@ -159,9 +202,11 @@ impl Expander<'_> {
         results.retain(|result| !result.is_empty());
         let mut imported = self.import(&results, known, scalars).into_iter();
 
-        let mut values = Values::new();
-        for output in &declared {
+        for (index, output) in declared.iter().enumerate() {
             let value = (!output.layout.is_empty()).then(|| imported.next()).flatten();
+            if index < values.len() {
+                continue;
+            }
             // Each output gets a buffer to itself, even if the definition just passes something on.
             let is_shared = |value: ValueId| value < first_new || values.contains(&Some(value));
             values.push(value.map(|value| if is_shared(value) { self.copy(value) } else { value }));
@@ -230,7 +275,8 @@ fn whole(value: ValueId, shape: &[usize]) -> Edge {
 
 /// The edge for a view of a node that stands for `origin`.
 fn edge_of(View { node, layout }: &View, origin: &Edge) -> Edge {
-    if layout.covers(node.len) {
+    // A masked factor can have the size of its node, and yet be shifted against it.
+    if layout.covers(node.len) && layout.offset == 0 && origin.offset.is_none() {
         return Edge { layout: Layout { offset: 0, ..layout.clone() }, ..whole(origin.value, &[]) };
     }
     Edge {

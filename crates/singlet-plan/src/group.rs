@@ -58,7 +58,8 @@ pub fn inlines(op: Op, input: usize) -> bool {
     match op {
         Op::Map(_) | Op::Reduce { .. } => true,
         Op::SliceUpdate => input % 2 == 1,
-        Op::Constant | Op::Blank | Op::Iota | Op::Matmul(_) | Op::Gather | Op::ScatterAdd => false,
+        Op::Matmul(_) => input >= 2,
+        Op::Constant | Op::Blank | Op::Iota | Op::Gather | Op::ScatterAdd => false,
     }
 }
 

@@ -3,6 +3,8 @@
 use singlet_ir::{Arithmetic, DType, Dims, Layout, MatrixAxes, Pointwise, Reduction, Strides};
 use smallvec::SmallVec;
 
+use crate::attention::Flash;
+
 /// An index into [`Kernel::program`], standing for that instruction's result.
 pub type Register = usize;
 
@@ -24,6 +26,20 @@ pub struct Kernel {
     pub program: Vec<Value>,
     /// The values written. One may overwrite what a load reads at the same point, so a point's loads come first.
     pub stores: Vec<Store>,
+    /// Where a product's factors read as zero.
+    pub masks: Vec<Mask>,
+}
+
+/// A factor reads as zero wherever a coordinate is not from 0 to below `size`, and its address means nothing there. That
+/// is how a convolution's padding takes no memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Mask {
+    /// The factor's operand.
+    pub factor: usize,
+    /// An operand with no binding.
+    pub coordinate: usize,
+    /// The size of the axis that it counts along.
+    pub size: usize,
 }
 
 /// The ways to walk a space. Fields that name an operand are indices into [`Kernel::operands`].
@@ -52,6 +68,8 @@ pub enum Family {
     /// The space is `[outer.., entries, choices]`, and there is no program. For each entry in order, where
     /// `index - first` is one of the choices, adds `table` to that element of `out`. Their dtype is not a half type.
     ScatterAdd(Indexed),
+    /// A pass of flash attention. There is no program.
+    Attention(Flash),
 }
 
 /// The operands of a gather or a scatter.
@@ -141,6 +159,7 @@ impl Family {
             Self::Matmul { axes, .. } => axes.depth,
             Self::Gather(_) => 1,
             Self::ScatterAdd(_) => 2,
+            Self::Attention(flash) => flash.summed_axes + 3,
         }
     }
 
@@ -152,11 +171,29 @@ impl Family {
             Self::Matmul { .. } => "matmul",
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
+            Self::Attention(_) => "attention",
         }
     }
 }
 
 impl Kernel {
+    /// One over this space that does nothing yet.
+    pub fn new(family: Family, shape: &[usize]) -> Self {
+        let (bindings, operands, program, stores, masks) = Default::default();
+        Self { family, shape: shape.into(), bindings, operands, program, stores, masks }
+    }
+
+    /// The masks of an operand.
+    pub fn masks_of(&self, operand: usize) -> impl Iterator<Item = Mask> + '_ {
+        self.masks.iter().copied().filter(move |mask| mask.factor == operand)
+    }
+
+    /// Whether any of its buffers or values is f64.
+    pub fn has_f64(&self) -> bool {
+        let bound = self.bindings.iter().map(|binding| binding.dtype);
+        bound.chain(self.program.iter().map(|value| value.dtype)).any(|dtype| dtype == DType::F64)
+    }
+
     /// How many trailing axes of the space are not outer ones.
     pub fn inner_axes(&self) -> usize {
         self.family.inner_axes()
@@ -185,14 +222,22 @@ impl Kernel {
 
     /// The floating-point operations in the kernel's matrix products.
     pub fn flops(&self) -> usize {
-        2 * self.work() * self.right_factors().count()
+        match self.family {
+            Family::Attention(flash) => 2 * flash.multiply_adds(&self.shape),
+            _ => 2 * self.work() * self.right_factors().count(),
+        }
     }
 
-    /// A guess at the kernel's time, in multiply-adds. A point that is bound by memory takes as long as 64 of them.
+    /// A guess at the kernel's time, in multiply-adds of f32. A point that is bound by memory takes as long as 64 of them.
+    /// So does one multiply-add in f64 on most cards, whose points in f64 are therefore bound by their arithmetic.
     pub fn effort(&self) -> usize {
-        match self.flops() {
-            0 => self.work().saturating_mul(64),
-            flops => flops / 2,
+        const MEMORY_BOUND_POINT: usize = 64;
+        const F64_OP: usize = 64;
+        match (self.flops() / 2, self.has_f64()) {
+            (0, false) => self.work().saturating_mul(MEMORY_BOUND_POINT),
+            (0, true) => self.work().saturating_mul(F64_OP * self.program.len().max(2)),
+            (multiply_adds, false) => multiply_adds,
+            (multiply_adds, true) => multiply_adds.saturating_mul(F64_OP),
         }
     }
 
@@ -232,6 +277,21 @@ impl Kernel {
         Layout { shape: self.shape.clone(), strides: self.operands[operand].strides.clone(), offset }
     }
 
+    /// Whether an operand's elements along `axis` come in aligned, contiguous runs of `count`.
+    pub fn lines_up(&self, operand: usize, axis: usize, count: usize) -> bool {
+        let Operand { strides, alignment, .. } = &self.operands[operand];
+        let fits =
+            |(other, &stride): (usize, &isize)| if other == axis { stride == 1 } else { stride % count as isize == 0 };
+        self.shape[axis].is_multiple_of(count)
+            && usize::from(*alignment) >= count
+            && strides.iter().enumerate().all(fits)
+    }
+
+    /// The operands that address a binding.
+    pub fn operands_of(&self, binding: usize) -> impl Iterator<Item = usize> + '_ {
+        (0..self.operands.len()).filter(move |&operand| self.operands[operand].binding == Some(binding))
+    }
+
     /// Whether an operand's address changes along the inner axes.
     pub fn moves_in_row(&self, operand: usize) -> bool {
         self.operands[operand].strides[self.outer_axes()..].iter().any(|&stride| stride != 0)
@@ -252,6 +312,7 @@ impl Kernel {
             Family::Matmul { lhs: operand, .. }
             | Family::Gather(Indexed { table: operand, .. })
             | Family::ScatterAdd(Indexed { table: operand, .. }) => (self.family.name(), self.dtype_of(operand)),
+            Family::Attention(_) => (self.family.name(), self.dtype_of(0)),
             Family::Map | Family::Rows { .. } => {
                 let named = self.program.iter().filter_map(|value| match value.instruction {
                     Instruction::Reduce(reduction, _) => Some((2, reduction.name(), value.dtype)),

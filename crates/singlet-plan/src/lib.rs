@@ -6,8 +6,10 @@
 //! `barriers` lets them overlap, and the [`Executor`] fills the slots from a `pool` and runs the steps on a [`Backend`].
 //! A repeated step finds its plan in a cache, and goes straight from the first to the last.
 
+pub mod attention;
 mod backend;
 mod barriers;
+mod claim;
 mod dry_run;
 mod epilogue;
 mod executor;
@@ -34,7 +36,7 @@ mod waves;
 
 pub use backend::{Arguments, Backend, Buffer, Counters, Prepared, Stopwatch, Transfer, Unsupported};
 pub use executor::{Download, Executor, Settings};
-pub use kernel::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
+pub use kernel::{Binding, Family, Indexed, Instruction, Kernel, Mask, Operand, Register, Store, Value};
 pub use kernel_time::KernelTime;
 pub use passes::{Pass, Passes};
 pub use pool::size_class;

@@ -7,7 +7,7 @@ use singlet_ir::{Dims, Layout, MatrixAxes, Op, Strides};
 
 use crate::graph::{Edge, Graph, Offset, ValueId};
 use crate::group::{Group, Kind, Member};
-use crate::{Binding, Family, Indexed, Instruction, Kernel, Operand, Register, Store, Value};
+use crate::{Binding, Family, Indexed, Instruction, Kernel, Mask, Operand, Register, Store, Value};
 
 /// A kernel, and where in the graph its arguments come from.
 #[derive(Clone)]
@@ -30,14 +30,7 @@ pub struct Bound {
 
 /// Lowers `group`, writing results over inputs for which `is_expendable` holds wherever that is safe.
 pub fn lower(graph: &Graph, group: &Group, binding_bytes: usize, is_expendable: impl Fn(ValueId) -> bool) -> Lowered {
-    let kernel = Kernel {
-        family: Family::Map,
-        shape: group.space().into(),
-        bindings: Vec::new(),
-        operands: Vec::new(),
-        program: Vec::new(),
-        stores: Vec::new(),
-    };
+    let kernel = Kernel::new(Family::Map, group.space());
     let lowered = Lowered { kernel, buffers: Vec::new(), offsets: Vec::new(), scalars: Vec::new() };
     let mut lowering = Lowering { graph, binding_bytes, lowered, registers: FxHashMap::default() };
     for member in group.members.iter().rev() {
@@ -82,6 +75,7 @@ impl Lowering<'_> {
                 if self.lowered.kernel.family == Family::Map {
                     self.lowered.kernel.family = Family::Matmul { lhs, rhs, axes };
                 }
+                (2..entry.inputs().len()).for_each(|index| self.mask([lhs, rhs], axes, input(index)));
                 Instruction::Product(rhs)
             }
             Op::Gather | Op::ScatterAdd => {
@@ -97,6 +91,17 @@ impl Lowering<'_> {
         };
         let register = self.push(Value { dtype: entry.dtype, instruction });
         self.registers.insert(member.value, register);
+    }
+
+    /// A coordinate moves along the lines of the factor that it masks. If it moves along neither's, it may as well mask both.
+    fn mask(&mut self, [lhs, rhs]: [usize; 2], axes: MatrixAxes, (edge, layout): (&Edge, &Layout)) {
+        let (coordinate, size) = (self.operand(None, layout, edge.offset, 1), self.graph[edge.value].len);
+        let [_, rows, columns, _] = axes.ranges(layout.rank());
+        for (factor, mut others_lines) in [(lhs, columns), (rhs, rows)] {
+            if others_lines.all(|axis| layout.shape[axis] == 1 || layout.strides[axis] == 0) {
+                self.lowered.kernel.masks.push(Mask { factor, coordinate, size });
+            }
+        }
     }
 
     fn store(&mut self, member: &Member, is_expendable: impl Fn(ValueId) -> bool) {
@@ -206,30 +211,30 @@ fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
 
 /// Merges the axes that every operand walks as one, so that most kernels see one or two whatever the tensors' rank.
 fn simplify_space(kernel: &mut Kernel) {
-    let rank = kernel.shape.len();
-    let outer = kernel.outer_axes();
-    let axes = match kernel.family {
-        Family::Map => merged(kernel, 0..rank),
-        Family::Rows { .. } => {
-            let row = merged(kernel, outer..rank);
-            kernel.family = Family::Rows { axes: row.len() };
-            [merged(kernel, 0..outer), row].concat()
-        }
+    let (rank, outer) = (kernel.shape.len(), kernel.outer_axes());
+    match kernel.family {
+        Family::Map => _ = merge_axes(kernel, [Range { start: 0, end: rank }]),
+        Family::Rows { .. } => kernel.family = Family::Rows { axes: merge_axes(kernel, [0..outer, outer..rank])[1] },
         Family::Matmul { lhs, rhs, axes } => {
-            let sides = axes.ranges(rank).map(|side| merged(kernel, side));
-            let [_, rows, columns, depth] = sides.each_ref().map(Vec::len);
+            let [_, rows, columns, depth] = merge_axes(kernel, axes.ranges(rank));
             kernel.family = Family::Matmul { lhs, rhs, axes: MatrixAxes { rows, columns, depth } };
-            sides.concat()
         }
-        Family::Gather(_) | Family::ScatterAdd(_) => {
-            [merged(kernel, 0..outer), (outer..rank).map(|axis| (kernel.shape[axis], Some(axis))).collect()].concat()
-        }
-    };
+        Family::Gather(_) => _ = merge_axes(kernel, [0..outer, outer..rank]),
+        Family::ScatterAdd(_) => _ = merge_axes(kernel, [0..outer, outer..outer + 1, outer + 1..rank]),
+        Family::Attention(_) => unreachable!("no group becomes such a kernel"),
+    }
+}
+
+/// Merges axes within each of the `groups`, which cover the space in order. Returns how many each has left: one or more.
+pub fn merge_axes<const N: usize>(kernel: &mut Kernel, groups: [Range<usize>; N]) -> [usize; N] {
+    let groups = groups.map(|group| merged(kernel, group));
+    let axes = groups.concat();
     kernel.shape = axes.iter().map(|&(size, _)| size).collect::<Dims>();
     for operand in &mut kernel.operands {
         operand.strides =
             axes.iter().map(|&(_, axis)| axis.map_or(0, |axis| operand.strides[axis])).collect::<Strides>();
     }
+    groups.map(|group| group.len())
 }
 
 /// The size of each merged axis and the axis whose strides it takes. At least one is returned.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use singlet_ir::{DType, Error, Result};
 use smallvec::SmallVec;
 
-use crate::expand::{Claim, expand};
+use crate::claim::{Claim, Runner, expand_and_compile};
 use crate::graph::{Graph, Number, Offset, ValueId};
 use crate::group::{Group, Kind};
 use crate::lower::{Bound, Lowered, lower};
@@ -84,8 +84,7 @@ impl Plan {
     pub fn new(outline: &Outline, backends: [&dyn Backend; 2], fuse: bool) -> Result<Self> {
         let device = backends[Place::Device as usize];
         let target = device.target();
-        let (graph, claims) =
-            &mut expand(outline, target, &|composite, inputs| device.claim(composite, inputs).filter(|_| fuse))?;
+        let (graph, claims) = &mut expand_and_compile(outline, device, fuse)?;
         let groups = waves::ordered(graph, fusion::groups(graph, target, fuse), target);
         let mut last_use = vec![0; graph.entries.len()];
         for (turn, (group, _)) in groups.iter().enumerate() {
@@ -136,6 +135,16 @@ struct Planner<'a> {
     plan: Plan,
 }
 
+/// What the launches of one kernel's parts have in common. See [`Launch`].
+#[derive(Clone)]
+struct Operands {
+    place: Place,
+    buffers: SmallVec<[SlotId; 6]>,
+    writes: Vec<SlotId>,
+    offsets: SmallVec<[Offset; 6]>,
+    scalars: Vec<Number>,
+}
+
 /// A group, compiled for one place.
 struct Placed {
     place: Place,
@@ -162,28 +171,35 @@ impl Planner<'_> {
         let written = buffers.iter().zip(&lowered.kernel.bindings).filter(|(_, binding)| binding.writable);
         let writes: Vec<SlotId> = written.map(|(&slot, _)| slot).collect();
         let scalars: Vec<Number> = lowered.scalars.iter().map(|&value| self.graph.number(value)).collect();
-        for (SubKernel { kernel, shifts }, prepared) in sub_kernels {
-            let offsets =
-                lowered.offsets.iter().zip(shifts).map(|(offset, shift)| offset.unwrap_or_default().shifted(shift));
-            self.plan.steps.push(Step::Launch(Launch {
-                place,
-                work: Work::Kernel(Arc::new(kernel)),
-                prepared,
-                buffers: SmallVec::from_slice(&buffers),
-                writes: writes.clone(),
-                offsets: offsets.collect(),
-                scalars: scalars.clone(),
-            }));
-        }
+        let offsets = lowered.offsets.iter().map(|offset| offset.unwrap_or_default()).collect();
+        self.launch_all(sub_kernels, Operands { place, buffers: buffers.into(), writes, offsets, scalars });
         Ok(())
     }
 
-    fn schedule_claim(&mut self, group: &Group, Claim { name, prepared, scalars }: Claim) {
+    fn launch_all(&mut self, sub_kernels: Vec<(SubKernel, Prepared)>, operands: Operands) {
+        for (SubKernel { kernel, shifts }, prepared) in sub_kernels {
+            let Operands { place, buffers, writes, offsets, scalars } = operands.clone();
+            let offsets = offsets.iter().zip(shifts).map(|(offset, shift)| offset.shifted(shift)).collect();
+            let work = Work::Kernel(Arc::new(kernel));
+            self.plan.steps.push(Step::Launch(Launch { place, work, prepared, buffers, writes, offsets, scalars }));
+        }
+    }
+
+    fn schedule_claim(&mut self, group: &Group, Claim { name, runner, scalars }: Claim) {
         let (graph, place) = (self.graph, Place::Device);
         let (inputs, outputs) = (graph[group.root()].inputs(), group.members.iter().rev().map(|member| member.value));
         let mut buffers: SmallVec<_> = inputs.iter().map(|edge| self.fetch(edge.value, group, place)).collect();
         let writes: Vec<SlotId> = outputs.clone().map(|value| self.slots.assign(value, place, self.overlaps)).collect();
         buffers.extend_from_slice(&writes);
+        let mut offsets: SmallVec<_> = inputs.iter().map(|edge| edge.offset.unwrap_or_default()).collect();
+        let prepared = match runner {
+            Runner::Backend(prepared) => prepared,
+            Runner::Kernel(kernel, sub_kernels) => {
+                self.count(&kernel, place, sub_kernels.len());
+                offsets.resize(kernel.operands.len(), Offset::default());
+                return self.launch_all(sub_kernels, Operands { place, buffers, writes, offsets, scalars });
+            }
+        };
 
         let loaded =
             inputs.iter().map(|edge| edge.layout.len().min(graph[edge.value].len) * graph[edge.value].dtype.bytes());
@@ -194,7 +210,6 @@ impl Planner<'_> {
         let (dtype, shape) = (graph[inputs[0].value].dtype, inputs[0].layout.shape.to_vec());
         let work =
             Work::Claim(Arc::new(KernelTime { family: name, ..KernelTime::custom(variant, dtype, shape, bytes) }));
-        let offsets = inputs.iter().map(|edge| edge.offset.unwrap_or_default()).collect();
         self.plan.steps.push(Step::Launch(Launch { place, work, prepared, buffers, writes, offsets, scalars }));
     }
 

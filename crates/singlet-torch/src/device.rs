@@ -74,10 +74,10 @@ fn adapter_of_rank() -> Option<usize> {
     let selection = std::env::var("SINGLET_DEVICE").ok().filter(|name| !name.is_empty());
     let selection = selection.map_or(Some(Selection::Auto), |name| name.parse().ok())?;
     let adapters = singlet::adapters();
-    // One card can appear under several backends, and a software driver would hold up every card.
-    let class = |adapter: &Adapter| (adapter.backend.clone(), adapter.kind == AdapterKind::Software);
+    // One card can appear under several backends, and an integrated GPU or a software driver would hold up every card.
+    let class = |adapter: &Adapter| (adapter.backend.clone(), adapter.kind);
     let best = class(adapters.first()?);
-    let takes_best = selection == Selection::Gpu || (selection == Selection::Auto && !best.1);
+    let takes_best = selection == Selection::Gpu || (selection == Selection::Auto && best.1 != AdapterKind::Software);
     let peer = adapters.iter().filter(|adapter| class(adapter) == best).cycle().nth(rank);
     peer.filter(|_| takes_best).map(|adapter| adapter.index)
 }

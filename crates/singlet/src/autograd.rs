@@ -294,7 +294,7 @@ impl Tensor {
             let gradient = terms.sum()?;
             let edges = match &mut *record.edges.lock() {
                 Edges::Leaf(_) => {
-                    gradients.add(id, gradient);
+                    gradients.add(&[(id, gradient)]);
                     continue;
                 }
                 Edges::Released => {
@@ -306,7 +306,7 @@ impl Tensor {
                     _ => unreachable!("the other states were matched above"),
                 },
             };
-            let mut shared = Vec::new();
+            let (mut shared, mut completed) = (Vec::new(), Vec::new());
             for Edge { op, input, shape, dtype, gives, mut saved, block, rule, .. } in edges {
                 let _origin = Origin::backward(op);
                 activations.fetch(&mut saved, block.as_deref());
@@ -325,9 +325,14 @@ impl Tensor {
                 if gradients.completes(id)
                     && let Some((_, terms)) = waiting.remove(&id)
                 {
-                    gradients.add(id, terms.sum()?);
+                    completed.push((id, terms.sum()?));
+                    // A vector waits for the next, so that a norm's weight and bias are written by one kernel.
+                    if shape.len() > 1 {
+                        gradients.add(&std::mem::take(&mut completed));
+                    }
                 }
             }
+            gradients.add(&completed);
         }
         if can_run_out && !keep_tape {
             root.release_all();

@@ -68,8 +68,9 @@ fn tiles_follow_a_cards_size_and_registers() -> Result<()> {
     };
     assert_eq!(variant(Card::H100, 2048)?, "matmul-workgroup-128");
     assert_eq!(variant(Card::A770, 2048)?, "matmul-workgroup-64", "the larger tile would spill");
+    assert_eq!(variant(Card::Rdna2, 1024)?, "matmul-workgroup-128x64", "the larger tile would leave some units idle");
     assert_eq!(variant(Card::H100, 512)?, "matmul-workgroup-32-deep", "larger tiles would not fill the card");
-    assert_eq!(variant(Card::M1, 512)?, "matmul-workgroup-64");
+    assert_eq!(variant(Card::M1, 200)?, "matmul-workgroup-64");
     let features = options().plan_for(Card::A770).open()?.adapter().map(|adapter| adapter.features.f64);
     assert_eq!(features, Some(false));
     Ok(())

@@ -13,7 +13,13 @@ fn passing(dtypes: &[DType], op: Option<&str>, fallback: Fallback) -> Report {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/cases");
     let check = Check::new(&[folder], dtypes, op).unwrap();
     let outcome = check.run(&options().fallback(fallback).open().unwrap(), |_| ());
-    assert!(outcome.failures.is_empty(), "{} of {} runs failed: {:#?}", outcome.failed, check.runs(), outcome.failures);
+    assert!(
+        outcome.failures.is_empty(),
+        "{} of {} runs failed: {:#?}",
+        outcome.failed,
+        check.runs(&device()),
+        outcome.failures
+    );
     outcome.report
 }
 

@@ -203,8 +203,8 @@ fn gradients_can_be_called_without_the_tape() -> Result<()> {
         [&[2, 5, 4], &[2, 6, 4], &[1, 6, 3], &[5, 6]],
         |[q, k, v, bias]| q.attention(k, v, attention(bias)),
         |g, [q, k, v, bias]| {
-            let [_, peaks, shares] = untracked::attention([q, k, v], attention(bias))?;
-            untracked::attention_backward(g, [&peaks, &shares], [q, k, v], attention(bias))
+            let [result, peaks, shares] = untracked::attention([q, k, v], attention(bias))?;
+            untracked::attention_backward(g, [&result, &peaks, &shares], [q, k, v], attention(bias))
         },
     )?;
 

@@ -14,6 +14,7 @@ mod edge_values;
 mod encoders;
 mod fallback;
 mod faults;
+mod hardware;
 mod known_faults;
 mod llama;
 mod long;

@@ -33,7 +33,7 @@ pub fn run(flags: Flags, device: DeviceRequest) -> Result<()> {
     let in_folders = in_folders.filter(|path| path.extension().is_some_and(|extension| extension == "safetensors"));
     device.files().reads("the cases", &flags.paths).reads("the cases", in_folders).check()?;
     let device = device.open()?;
-    let bar = terminal::bar(check.runs());
+    let bar = terminal::bar(check.runs(&device));
     let outcome = check.run(&device, |case| {
         bar.set_message(terminal::shortened(case, 60));
         bar.inc(1);
@@ -41,7 +41,7 @@ pub fn run(flags: Flags, device: DeviceRequest) -> Result<()> {
     drop(bar);
     // The verdict must not depend on whether anyone read the report to its end.
     let printed = if flags.json { terminal::print_json(&outcome) } else { print_outcome(&outcome) };
-    ensure!(outcome.failed == 0, "{} of {} runs failed", outcome.failed, check.runs());
+    ensure!(outcome.failed == 0, "{} of {} runs failed", outcome.failed, check.runs(&device));
     printed
 }
 

@@ -19,8 +19,7 @@ const GUARD: isize = 3;
 
 impl Case {
     pub fn new(family: Family, shape: &[usize]) -> Self {
-        let kernel =
-            Kernel { family, shape: shape.into(), bindings: vec![], operands: vec![], program: vec![], stores: vec![] };
+        let kernel = Kernel::new(family, shape);
         Self { kernel, contents: vec![], offsets: vec![], scalars: vec![] }
     }
 

@@ -158,7 +158,12 @@ impl<'a> Runner<'a> {
     }
 
     fn check(self) -> Result<()> {
-        if self.device.is_dry_run() { Ok(()) } else { self.workload.check(&self.results) }
+        if self.device.is_dry_run() {
+            return Ok(());
+        }
+        // A device that computes nothing has zeros for inputs too, and would pass a workload's own check.
+        crate::probe::self_test::run(self.device)?;
+        self.workload.check(&self.results)
     }
 }
 

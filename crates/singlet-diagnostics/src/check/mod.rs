@@ -12,14 +12,18 @@ mod training;
 use std::path::PathBuf;
 
 use serde::Serialize;
-use singlet::{DType, Device, Report};
+use singlet::{Adapter, DType, Device, Report};
+use singlet_gpu::Trial;
 
 use self::case::Case;
+use crate::probe::Host;
 use crate::{Error, Result};
 
 /// The runs that were asked for: one for each case and each of its dtypes.
 pub struct Check {
     cases: Vec<Case>,
+    /// The dtypes in which the kernels' own trials run too. The catalogue's operands are too small to reach every kernel.
+    trial_dtypes: Vec<DType>,
 }
 
 /// How the runs went.
@@ -31,6 +35,12 @@ pub struct Outcome {
     pub failed: usize,
     /// Each of those.
     pub failures: Vec<Failure>,
+    /// Singlet's version.
+    pub version: &'static str,
+    /// The machine.
+    pub host: Host,
+    /// The device's adapter, unless it is the CPU.
+    pub adapter: Option<Adapter>,
     /// What the device did.
     pub report: Report,
 }
@@ -66,16 +76,23 @@ impl Check {
         for case in &mut cases {
             case.tolerances.retain(|dtype, _| dtypes.is_empty() || dtypes.contains(dtype));
         }
-        let check = Self { cases };
-        if check.runs() == 0 {
+        let is_wanted =
+            |dtype: &DType| paths.is_empty() && op.is_none() && (dtypes.is_empty() || dtypes.contains(dtype));
+        let check = Self { cases, trial_dtypes: DType::ALL.iter().copied().filter(is_wanted).collect() };
+        if check.cases.iter().all(|case| case.tolerances.is_empty()) {
             return Err(Error::Request("none of the cases runs in the dtypes that were asked for".into()));
         }
         Ok(check)
     }
 
-    /// The number of runs.
-    pub fn runs(&self) -> usize {
-        self.cases.iter().map(|case| case.tolerances.len()).sum()
+    /// The number of runs on `device`.
+    pub fn runs(&self, device: &Device) -> usize {
+        self.cases.iter().map(|case| case.tolerances.len()).sum::<usize>() + self.trials(device).len()
+    }
+
+    fn trials(&self, device: &Device) -> Vec<Trial> {
+        let all = if self.trial_dtypes.is_empty() { Vec::new() } else { device.trials() };
+        all.into_iter().filter(|trial| self.trial_dtypes.contains(&trial.dtype())).collect()
     }
 
     /// Makes every run on `device`. `on_start` is told the case of each. In a dry run none passes or fails.
@@ -89,10 +106,22 @@ impl Check {
                 }
             }
         }
-        if device.is_dry_run() {
-            return Outcome { passed: 0, failed: 0, failures: Vec::new(), report: device.report() };
+        for trial in self.trials(device) {
+            let id = trial.name();
+            on_start(&id);
+            let fault = device.run_trial(trial).unwrap_or_else(|error| Some(error.to_string()));
+            failures.extend(fault.map(|message| Failure { id, dtype: trial.dtype(), message }));
         }
-        Outcome { passed: self.runs() - failures.len(), failed: failures.len(), failures, report: device.report() }
+        let (runs, failures) = if device.is_dry_run() { (0, Vec::new()) } else { (self.runs(device), failures) };
+        Outcome {
+            passed: runs - failures.len(),
+            failed: failures.len(),
+            failures,
+            version: env!("CARGO_PKG_VERSION"),
+            host: Host::detect(),
+            adapter: device.adapter().cloned(),
+            report: device.report(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a bug report needs to know about a machine.
 
 mod host;
-mod self_test;
+pub(crate) mod self_test;
 
 use std::panic::{self, AssertUnwindSafe};
 

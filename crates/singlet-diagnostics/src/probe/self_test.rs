@@ -10,7 +10,7 @@ use crate::{Error, Result};
 const INPUTS: [f32; 12] = [-100.0, -14.0, -3.0, -1.0, -0.25, 0.0, 1e-7, 0.5, 2.0, 20.0, 44.0, 100.0];
 const TOLERANCE: f64 = 1e-5;
 
-pub(super) fn run(device: &Device) -> Result<()> {
+pub fn run(device: &Device) -> Result<()> {
     compare("tanh", Tensor::tanh, |x| (x.tanh(), 1.0 - x.tanh().powi(2)), device)?;
     compare("GELU", Tensor::gelu_tanh, gelu, device)
 }

@@ -8,7 +8,7 @@ use singlet_ir::{DType, Features};
 
 use crate::AdapterLimits;
 use crate::device::opening::{find_adapters, flag_of, offered_features};
-use crate::device::target::{MATRIX_FEATURES, has_square_matrices, target_of};
+use crate::device::target::{MATRIX_FEATURES, target_of};
 
 /// A GPU, or a software driver that stands in for one, as wgpu reaches it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -123,7 +123,7 @@ pub(crate) fn describe(
         name: info.name,
         features,
         limits,
-        prefers_matrices: target.is_hardware() && has_square_matrices(&target) && !target.has_slow_matrices,
+        prefers_matrices: target.is_hardware() && !target.matrix_shapes.is_empty(),
     }
 }
 

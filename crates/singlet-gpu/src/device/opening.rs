@@ -4,14 +4,22 @@ use std::panic::{self, AssertUnwindSafe};
 
 use singlet_ir::Feature;
 
+use crate::device::target::is_expressible;
+
 /// The side of the smallest cooperative matrix.
 const LEAST_MATRIX_SIDE: u32 = 8;
+/// The percentage of the driver's budget from which an allocation fails. Past the budget the driver would page to host
+/// memory, and training would crawl instead of saying that it does not fit.
+const MEMORY_BUDGET: u8 = 97;
 
 /// The adapters of each backend that can be searched.
 pub fn find_adapters() -> Vec<wgpu::Adapter> {
     let descriptor = || {
         let defaults = wgpu::InstanceDescriptor::new_without_display_handle();
-        wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..defaults }.with_env()
+        let memory_budget_thresholds =
+            wgpu::MemoryBudgetThresholds { for_resource_creation: Some(MEMORY_BUDGET), for_device_loss: None };
+        wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), memory_budget_thresholds, ..defaults }
+            .with_env()
     };
     let mut found = Vec::new();
     // An instance for each backend, so that one broken driver hides no other's adapters.
@@ -40,7 +48,8 @@ pub fn flag_of(feature: Feature) -> wgpu::Features {
 pub fn offered_features(adapter: &wgpu::Adapter) -> wgpu::Features {
     // With vectors of 128 bits, lavapipe still lists its matrices, but refuses a device that asks for them.
     let has_narrow_subgroups = adapter.get_info().subgroup_max_size < LEAST_MATRIX_SIDE;
-    if has_narrow_subgroups { adapter.features() - flag_of(Feature::Matrix) } else { adapter.features() }
+    let has_no_use = has_narrow_subgroups || !adapter.cooperative_matrix_properties().iter().any(is_expressible);
+    if has_no_use { adapter.features() - flag_of(Feature::Matrix) } else { adapter.features() }
 }
 
 /// Calls `open` with the `wanted` features. If that fails, it tries without matrices, and then with no feature at all.

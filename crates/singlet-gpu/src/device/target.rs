@@ -19,13 +19,12 @@ const BATTLEMAGE: u32 = 0xe2;
 ///
 /// wgpu tells nothing of a card's size or registers, so those are taken from the known card that is most like it.
 pub fn target_of(adapter: &wgpu::wgc::instance::Adapter, features: Features, limits: AdapterLimits) -> Target {
-    use wgpu::CooperativeScalarType::{F16, F32};
     use wgpu::DeviceType::{Cpu, IntegratedGpu};
 
-    let (info, matrices) = (adapter.get_info(), adapter.cooperative_matrix_properties());
-    let matrices = matrices.iter().filter(|matrix| (matrix.ab_type, matrix.cr_type) == (F16, F32));
-    let matrix_shapes: Vec<_> =
-        matrices.map(|it| [it.m_size, it.n_size, it.k_size].map(|side| side as usize)).collect();
+    let (info, matrix_shapes) = (adapter.get_info(), usable_matrices(&adapter.cooperative_matrix_properties()));
+    // wgpu reports 4 to 64 for every Metal adapter. Apple's own GPUs all run 32.
+    let is_apple = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple");
+    let reported_widths = [info.subgroup_min_size as usize, info.subgroup_max_size as usize];
     let model = match info.vendor {
         _ if info.device_type == Cpu => Target { processor: Processor::Software, ..Target::cpu() },
         INTEL if info.device >> 8 == BATTLEMAGE => Card::B580.target(),
@@ -46,7 +45,7 @@ pub fn target_of(adapter: &wgpu::wgc::instance::Adapter, features: Features, lim
     Target {
         features,
         limits,
-        subgroup_widths: [info.subgroup_min_size as usize, info.subgroup_max_size as usize],
+        subgroup_widths: if is_apple { Card::M1.target().subgroup_widths } else { reported_widths },
         matrix_shapes,
         workgroups: if info.device_type == IntegratedGpu { Card::M1.target().workgroups } else { model.workgroups },
         ..model
@@ -57,7 +56,7 @@ pub fn target_of(adapter: &wgpu::wgc::instance::Adapter, features: Features, lim
 pub fn planned_for(card: Card, own: Target) -> Target {
     let card = card.target();
     // Matrices of another size still run the same template.
-    let matrix_shapes = if has_square_matrices(&card) { own.matrix_shapes } else { Vec::new() };
+    let matrix_shapes = if card.features.matrix { own.matrix_shapes } else { Vec::new() };
     Target {
         features: Features::those(|feature| card.features.has(feature) && own.features.has(feature)),
         limits: card.limits.min(own.limits),
@@ -72,7 +71,7 @@ pub fn shortfalls(card: Card, target: &Target) -> Vec<String> {
     let card = card.target();
     let missing = Feature::ALL.iter().filter(|&&feature| card.features.has(feature) && !target.features.has(feature));
     let mut shortfalls: Vec<String> = missing.map(|feature| format!("the feature `{feature}`")).collect();
-    if target.features.matrix && has_square_matrices(&card) {
+    if target.features.matrix {
         let missing = card.matrix_shapes.iter().filter(|shape| !target.matrix_shapes.contains(shape));
         shortfalls.extend(missing.map(|[m, n, k]| format!("{m}x{n}x{k} matrices")));
     }
@@ -93,7 +92,19 @@ pub fn shortfalls(card: Card, target: &Target) -> Vec<String> {
     shortfalls
 }
 
-/// Whether it has cooperative matrices that WGSL can name.
-pub fn has_square_matrices(target: &Target) -> bool {
-    MATRIX_SIDES.iter().any(|&side| target.matrix_shapes.contains(&[side; 3]))
+/// Whether WGSL has types for a cooperative product. None of Intel's is square, so it has none for those.
+pub fn is_expressible(matrix: &wgpu::CooperativeMatrixProperties) -> bool {
+    MATRIX_SIDES.iter().any(|&side| shape_of(matrix) == [side; 3])
+}
+
+/// The shapes of those that multiply f16 into f32.
+fn usable_matrices(offered: &[wgpu::CooperativeMatrixProperties]) -> Vec<[usize; 3]> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let usable =
+        offered.iter().filter(|matrix| is_expressible(matrix) && (matrix.ab_type, matrix.cr_type) == (F16, F32));
+    usable.map(shape_of).collect()
+}
+
+fn shape_of(matrix: &wgpu::CooperativeMatrixProperties) -> [usize; 3] {
+    [matrix.m_size, matrix.n_size, matrix.k_size].map(|side| side as usize)
 }

@@ -91,7 +91,9 @@ impl Compiled {
         }
         let largest = 1 << context.adapter.limits.binding_bytes.ilog2();
         let bound = launch.memories.iter().zip(spans).zip(&self.bindings).map(|((&memory, span), &(element, _))| {
-            let [start, end] = [span.0.min(span.1), span.1].map(|address| (address as usize * element) as u64);
+            // A masked factor reaches outside its buffer.
+            let [start, end] = [span.0.min(span.1), span.1].map(|address| (address.max(0) as usize * element) as u64);
+            let (start, end) = (start.min(memory.bytes() - 1), end.min(memory.bytes()));
             // Binding as much as possible from the start keeps the bind group the same when a view's offset moves.
             let head = memory.first_chunk_bytes().min(largest);
             let bytes = if end <= head { 0..head } else { start - start % ALIGNMENT as u64..end.next_multiple_of(16) };

@@ -2,15 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use naga::back::spv;
+use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::ModuleInfo;
 use singlet_ir::{Error, Result};
 
 use crate::device::disk_cache::fingerprint;
-
-const HEADER_WORDS: usize = 5;
-const OP_TYPE_ARRAY: u32 = 28;
-const OP_DECORATE: u32 = 71;
-const ARRAY_STRIDE: u32 = 6;
 
 pub struct Emitter(PathBuf);
 
@@ -20,35 +17,39 @@ impl Emitter {
         Ok(Self(folder))
     }
 
-    /// Writes the shader as WGSL and as SPIR-V, under a name that depends only on its text.
-    pub fn emit(&self, name: &str, text: &str, module: &naga::Module, info: &ModuleInfo) -> Result<()> {
+    /// Writes the shader as WGSL and as SPIR-V, under a name that depends only on its text. `is_guarded` says
+    /// whether it is compiled with wgpu's checks at run time.
+    pub fn emit(
+        &self,
+        name: &str,
+        text: &str,
+        module: &naga::Module,
+        info: &ModuleInfo,
+        is_guarded: bool,
+    ) -> Result<()> {
         let path = |extension: &str| self.0.join(format!("{name}-{:016x}.{extension}", fingerprint(text)));
-        let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };
-        let words = naga::back::spv::write_vec(module, info, &options, None)
+        let words = spv::write_vec(module, info, &options_of_wgpu(is_guarded), None)
             .map_err(|error| file_error(&path("spv"), error))?;
         let write =
             |path: PathBuf, bytes: &[u8]| std::fs::write(&path, bytes).map_err(|error| file_error(&path, error));
         write(path("wgsl"), text.as_bytes())?;
-        write(path("spv"), bytemuck::cast_slice(&without_idle_strides(&words)))
+        write(path("spv"), bytemuck::cast_slice(&words))
     }
 }
 
-/// naga gives every array type a stride, which Vulkan forbids in workgroup memory (VUID-StandaloneSpirv-None-10684).
-/// Drivers and wgpu overlook that, and `spirv-val` does not. No buffer of Singlet's holds an array of fixed length, so
-/// those need none.
-fn without_idle_strides(words: &[u32]) -> Vec<u32> {
-    let (header, mut rest) = words.split_at(HEADER_WORDS);
-    let instructions: Vec<&[u32]> = std::iter::from_fn(|| rest.split_off(..(*rest.first()? >> 16) as usize)).collect();
-    let opcode = |instruction: &[u32]| instruction[0] & 0xffff;
-    let is_fixed_array = |id: u32| instructions.iter().any(|other| opcode(other) == OP_TYPE_ARRAY && other[1] == id);
-    let is_idle = |instruction: &&&[u32]| {
-        opcode(instruction) == OP_DECORATE && instruction[2] == ARRAY_STRIDE && is_fixed_array(instruction[1])
-    };
-    header
-        .iter()
-        .chain(instructions.iter().filter(|instruction| !is_idle(instruction)).copied().flatten())
-        .copied()
-        .collect()
+/// What wgpu translates with for a driver that has Vulkan 1.3 and checks its buffers' bounds itself, as current ones do.
+fn options_of_wgpu(is_guarded: bool) -> spv::Options<'static> {
+    use spv::ZeroInitializeWorkgroupMemoryMode as Zeroing;
+    let index = if is_guarded { BoundsCheckPolicy::Restrict } else { BoundsCheckPolicy::Unchecked };
+    spv::Options {
+        lang_version: (1, 6),
+        flags: spv::WriterFlags::LABEL_VARYINGS | spv::WriterFlags::FORCE_POINT_SIZE,
+        bounds_check_policies: BoundsCheckPolicies { index, ..Default::default() },
+        zero_initialize_workgroup_memory: if is_guarded { Zeroing::Native } else { Zeroing::None },
+        force_loop_bounding: is_guarded,
+        emit_int_div_checks: is_guarded,
+        ..Default::default()
+    }
 }
 
 fn file_error(path: &Path, error: impl std::fmt::Display) -> Error {

@@ -153,7 +153,7 @@ impl Gate {
             Err(reason) => return Ok(Err(reason)),
         };
         if let Some(emitter) = &self.emitter {
-            emitter.emit(source.name, &whole, &module, &info)?;
+            emitter.emit(source.name, &whole, &module, &info, source.author != Author::Singlet)?;
         }
 
         if is_users {
@@ -206,14 +206,18 @@ fn create(
     let descriptor =
         wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
     let is_foreign = author != Author::Singlet;
-    // A guard on each loop and division would sit in every inner loop. Buffer accesses stay checked.
+    // A guard on each index, loop and division would sit in every inner loop.
     let checks = wgpu::ShaderRuntimeChecks {
+        bounds_checks: is_foreign,
         force_loop_bounding: is_foreign,
         int_div_checks: is_foreign,
         ..wgpu::ShaderRuntimeChecks::checked()
     };
-    // SAFETY: every loop in Singlet's shaders counts up to a size that the host supplies, or halves down to 0. They
-    // divide by those sizes, which are never 0 as no kernel is empty, and in `div_i32`, which guards its divisor.
+    // SAFETY: a buffer's index is an operand's address at a point of the kernel's space, and a launch binds all those.
+    // The templates clamp a point that is past an edge, and test an index that comes from data or that a mask covers.
+    // Any other array's index follows from constants and the invocation's number.
+    // Every loop counts up to a size that the host supplies, or halves down to 0. The shaders divide by those sizes,
+    // which are never 0 as no kernel is empty, and in `div_i32`, which guards its divisor.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
     device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: Some(name),

@@ -3,6 +3,7 @@
 pub mod bind_groups;
 pub mod exchange;
 pub mod memory;
+pub mod pass_counter;
 mod readback;
 pub mod recorder;
 mod timestamps;

@@ -1,5 +1,5 @@
 //! What comes back from the device. Each submission ends by copying, to memory that the host can read, whatever is
-//! being read and then its own serial number. A watchdog can cut a submission short while the driver reports success,
+//! being read and then a marker. A watchdog can cut a submission short while the driver reports success,
 //! so only that marker shows that the work was done.
 
 use std::collections::VecDeque;
@@ -11,8 +11,9 @@ use singlet_ir::Result;
 
 use crate::device::context::Context;
 
-/// The size of the marker.
-pub const MARKER_BYTES: u64 = 8;
+/// The submission's serial number, and on hardware the number of passes that the device has finished.
+pub type Marker = [u8; 8];
+pub const MARKER_BYTES: u64 = size_of::<Marker>() as u64;
 /// How far the host may run ahead of the device.
 const MAX_IN_FLIGHT: usize = 16;
 /// The size of the page that every submission has. It takes the marker, and small reads.
@@ -40,6 +41,7 @@ pub struct Readback {
 struct InFlight {
     serial: u64,
     submission: u64,
+    marker: Marker,
     pages: Vec<Page>,
 }
 
@@ -89,12 +91,17 @@ impl Readback {
     }
 
     /// Notes that the open submission was made, with wgpu's index `submission`, and opens the next.
-    pub fn close(&mut self, context: &Context, submission: u64) -> Result<()> {
+    pub fn close(&mut self, context: &Context, submission: u64, marker: Marker) -> Result<()> {
         for Page { buffer, used, mapping, .. } in &self.open {
             let mapping = mapping.clone();
             buffer.map_async(wgpu::MapMode::Read, ..*used, move |outcome| _ = mapping.set(outcome));
         }
-        self.in_flight.push_back(InFlight { serial: self.serial, submission, pages: std::mem::take(&mut self.open) });
+        self.in_flight.push_back(InFlight {
+            serial: self.serial,
+            submission,
+            marker,
+            pages: std::mem::take(&mut self.open),
+        });
         self.serial += 1;
         while self.first_pages.is_empty() || self.in_flight.front().is_some_and(InFlight::is_mapped) {
             self.collect_oldest(context)?;
@@ -126,7 +133,7 @@ impl Readback {
         submitted.wait(context)?;
         for (index, Page { buffer, used, parts, .. }) in submitted.pages.into_iter().enumerate() {
             let bytes = buffer.get_mapped_range(..used).map_err(|error| context.lose(error))?;
-            if index == 0 && bytes[..MARKER_BYTES as usize] != submitted.serial.to_le_bytes() {
+            if index == 0 && bytes[..MARKER_BYTES as usize] != submitted.marker {
                 return Err(context.lose("a submission was cut short, as by the system's watchdog"));
             }
             for (part, on_read) in parts {

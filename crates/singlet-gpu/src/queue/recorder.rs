@@ -8,9 +8,11 @@ use singlet_ir::{Result, host_vec};
 use singlet_plan::Stopwatch;
 
 use crate::device::context::Context;
+use crate::pipeline::gate::Pipeline;
 use crate::queue::bind_groups::{BindGroups, Dispatch, MAX_UNIFORM_BYTES};
 use crate::queue::memory::Memory;
-use crate::queue::readback::{MARKER_BYTES, Readback};
+use crate::queue::pass_counter::PassCounter;
+use crate::queue::readback::{MARKER_BYTES, Marker, Readback};
 use crate::queue::timestamps::Timestamps;
 
 /// The largest alignment that wgpu lets an adapter ask of a binding.
@@ -40,6 +42,7 @@ pub struct Recorder {
     /// The last submission that was made only to empty the staging memory.
     last_upload: u64,
     timestamps: Option<Timestamps>,
+    pass_counter: Option<PassCounter>,
     /// By binding. See [`scratch`](Self::scratch).
     scratch: FxHashMap<usize, Arc<Memory>>,
     pub bind_groups: BindGroups,
@@ -47,15 +50,18 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(context: &Context) -> Self {
+    /// With the pipeline of `marker.wgsl`, it has the device count its passes.
+    pub fn new(context: &Context, marker: Option<Arc<Pipeline>>) -> Self {
         let size = UNIFORM_BUFFER_BYTES.min(context.adapter.limits.buffer_bytes & !(ALIGNMENT as u64 - 1));
         let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+        let uniform_buffer = context.buffer(size, usage);
         Self {
+            pass_counter: marker.map(|pipeline| PassCounter::new(context, pipeline, &uniform_buffer)),
             pass: None,
             encoder: None,
             effort: 0,
             uniforms: vec![0; ALIGNMENT],
-            uniform_buffer: context.buffer(size, usage),
+            uniform_buffer,
             staged_bytes: 0,
             last_upload: 0,
             timestamps: None,
@@ -102,7 +108,9 @@ impl Recorder {
 
         // Timestamps can be written only where a pass starts and ends.
         let is_timed = stopwatch.is_some();
-        self.pass.take_if(|_| is_timed);
+        if is_timed {
+            self.end_pass();
+        }
         let pass = self.pass.get_or_insert_with(|| {
             let timestamp_writes = stopwatch.map(|stopwatch| {
                 let dispatches = self.uniform_buffer.size() / ALIGNMENT as u64;
@@ -182,7 +190,7 @@ impl Recorder {
         let pending = PendingRead { serial: self.readback.serial, bytes: Arc::default() };
         let (cell, wanted) = (pending.bytes.clone(), (bytes.start - words.start)..(bytes.end - words.start));
         let on_read = move |data: &[u8]| _ = cell.set(data[wanted.start as usize..wanted.end as usize].into());
-        self.pass = None;
+        self.end_pass();
         let encoder = self.encoder.get_or_insert_with(|| context.encoder());
         let (page, at) = self.readback.reserve(context, words.end - words.start, Box::new(on_read));
         for piece in memory.pieces(words) {
@@ -206,14 +214,23 @@ impl Recorder {
 
     /// Hands what has been recorded to the device.
     pub fn submit(&mut self, context: &Context) -> Result<()> {
-        self.pass = None;
+        self.end_pass();
         let Some(mut encoder) = self.encoder.take() else { return Ok(()) };
         if let Some(timestamps) = &mut self.timestamps {
             timestamps.resolve(context, &mut encoder, &mut self.readback);
         }
-        self.uniforms[..MARKER_BYTES as usize].copy_from_slice(&self.readback.serial.to_le_bytes());
+        let passes = self.pass_counter.as_ref().map_or(0, |counter| counter.expected);
+        let marker: Marker = bytemuck::cast([self.readback.serial as u32, passes]);
+        self.uniforms[..marker.len()].copy_from_slice(&marker);
         context.queue.write_buffer(&self.uniform_buffer, 0, &self.uniforms);
-        encoder.copy_buffer_to_buffer(&self.uniform_buffer, 0, self.readback.marker_page(), 0, MARKER_BYTES);
+        let page = self.readback.marker_page();
+        match &self.pass_counter {
+            Some(counter) => {
+                encoder.copy_buffer_to_buffer(&self.uniform_buffer, 0, page, 0, 4);
+                encoder.copy_buffer_to_buffer(&counter.buffer, 0, page, 4, 4);
+            }
+            None => encoder.copy_buffer_to_buffer(&self.uniform_buffer, 0, page, 0, MARKER_BYTES),
+        }
         self.uniforms.truncate(ALIGNMENT);
         (self.effort, self.staged_bytes) = (0, 0);
         let commands = encoder.finish();
@@ -222,7 +239,7 @@ impl Recorder {
             context.wait_for_turn(earlier)?;
         }
         let submission = context.submit(commands)?;
-        self.readback.close(context, submission)
+        self.readback.close(context, submission, marker)
     }
 
     /// Submits, and waits until the device is idle.
@@ -234,8 +251,14 @@ impl Recorder {
         self.readback.collect_through(context, u64::MAX)
     }
 
+    fn end_pass(&mut self) {
+        if let (Some(pass), Some(counter)) = (self.pass.take(), &mut self.pass_counter) {
+            counter.end(pass);
+        }
+    }
+
     fn encoder(&mut self, context: &Context) -> &mut wgpu::CommandEncoder {
-        self.pass = None;
+        self.end_pass();
         self.encoder.get_or_insert_with(|| context.encoder())
     }
 }

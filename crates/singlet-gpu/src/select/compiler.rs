@@ -9,7 +9,7 @@ use crate::device::disk_cache::DiskCache;
 use crate::launch::compiled::Compiled;
 use crate::pipeline::gate::{Author, Gate, ShaderSource};
 use crate::queue::bind_groups::MAX_UNIFORM_BYTES;
-use crate::select::variants::{Variant, has_f64};
+use crate::select::variants::Variant;
 use crate::shader::Shader;
 
 /// The parts of an open device that it takes to compile a variant and try it out.
@@ -43,7 +43,7 @@ impl Compiler<'_> {
             name: variant.name,
             text: &shader.text,
             writable: &writable,
-            may_use_f64: variant.declares_f64 && has_f64(kernel),
+            may_use_f64: variant.declares_f64 && kernel.has_f64(),
             requires: variant.requires(),
             author: self.patches_of(variant).next().map_or(Author::Singlet, |_| Author::Test),
         };

@@ -4,9 +4,10 @@
 //! the first that passes its `trials` and compiles.
 
 pub mod compiler;
+mod path;
 pub mod registry;
 mod sample;
 pub mod selector;
-mod trials;
+pub mod trials;
 mod tuning;
 mod variants;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use singlet_ir::{Arithmetic, DType, Error, Pointwise, Reduction, Result, Target};
 use singlet_plan::{Instruction, Kernel, Unsupported};
 
-use crate::select::variants::{VARIANTS, Variant, has_f64};
+use crate::select::variants::{VARIANTS, Variant};
 
 /// What the registry makes of one kernel.
 #[derive(Clone, Debug)]
@@ -65,6 +65,21 @@ impl Registry {
         self.faults.lock().insert(variant.name, format!("it was set aside: {fault}"));
     }
 
+    pub fn has_set_aside(&self, variant: &Variant) -> bool {
+        self.faults.lock().contains_key(variant.name)
+    }
+
+    /// Whether some kernel like this one, of whatever size, could get `variant` on this device, if that works.
+    pub fn may_pick(&self, variant: &Variant, kernel: &Kernel) -> bool {
+        let is_able = |variant: &Variant| !self.is_removed(variant) && variant.obstacle(kernel, &self.target).is_none();
+        let suits = |variant: &Variant| variant.misfit_of_device(kernel, &self.target).is_none();
+        let has_no_rival = || !family(kernel).any(|other| is_able(other) && suits(other));
+        variant.family() == kernel.family.name()
+            && self.check_program(kernel).is_ok()
+            && is_able(variant)
+            && (suits(variant) || has_no_rival())
+    }
+
     /// The variants that are able to run `kernel`, the best first.
     pub fn candidates(&self, kernel: &Kernel) -> Result<Vec<&'static Variant>, Unsupported> {
         self.check_program(kernel)?;
@@ -95,7 +110,7 @@ impl Registry {
 
     /// Whether the device has the types, and the math library the functions, that the kernel uses.
     fn check_program(&self, kernel: &Kernel) -> Result<(), Unsupported> {
-        let lacks_f64 = !self.target.features.f64 && has_f64(kernel);
+        let lacks_f64 = !self.target.features.f64 && kernel.has_f64();
         let no_f64 = |op| Unsupported { op, dtype: DType::F64, reason: "the adapter has no FP64".into() };
         for value in &kernel.program {
             let (op, function, argument) = match value.instruction {

@@ -3,11 +3,15 @@
 use std::time::{Duration, Instant};
 
 use half::{bf16, f16};
-use singlet_ir::{Arithmetic, DType, Error, MatrixAxes, Pointwise, Reduction, Result};
+use singlet_ir::{Arithmetic, DType, Error, Layout, MatrixAxes, Pointwise, Reduction, Result};
+use singlet_plan::attention::{Flash, Role, Side};
 use singlet_plan::{
-    Arguments, Backend, Binding, Family, Indexed, Instruction, Kernel, Operand, Prepared, Store, Value,
+    Arguments, Backend, Binding, Family, Indexed, Instruction, Kernel, Mask, Operand, Prepared, Store, Value,
 };
 use smallvec::smallvec;
+
+use crate::select::path::{Kind, Path};
+use crate::shader::Reading;
 
 /// Elements after the last that a kernel reaches, which show whether it wrote past its end.
 const GUARD: usize = 64;
@@ -15,9 +19,10 @@ const GUARD: usize = 64;
 const LARGEST: u32 = 8;
 const TIMINGS: usize = 3;
 
-/// Each operand has a binding of its own, and the last binding is the result.
+/// The first operands each have a binding of their own.
 pub struct SampleProblem {
     pub kernel: Kernel,
+    scalars: Vec<f64>,
 }
 
 /// What a sample problem's operands hold.
@@ -40,45 +45,98 @@ pub struct ProductShape {
 }
 
 pub struct Run {
-    pub result: Vec<u8>,
+    /// The bytes of each writable binding.
+    pub results: Vec<Vec<u8>>,
     /// The shortest of the timings.
     pub time: Duration,
 }
 
 impl SampleProblem {
-    /// A small kernel of this family, with edges that no tile or workgroup divides.
-    pub fn ragged(family: Family, dtype: DType) -> Self {
-        match family {
-            Family::Map => Self::map(dtype),
-            Family::Rows { .. } => Self::rows(dtype),
-            Family::Matmul { .. } => {
-                Self::product(ProductShape { dtype, sizes: [2, 131, 133, 37], along_depth: [true, false] })
+    /// A small kernel that takes this path, with edges that no tile or workgroup divides.
+    pub fn of(Path { dtype, kind }: Path) -> Self {
+        match kind {
+            Kind::Map { is_aligned } => Self::map(dtype, if is_aligned { 700 } else { 701 }),
+            Kind::Rows { is_aligned } => Self::rows(dtype, if is_aligned { 4100 } else { 1301 }),
+            Kind::Product { factors, result } => {
+                let ragged = |size: usize, is_aligned: bool| size - usize::from(!is_aligned);
+                let [rows, columns] = factors.map(|factor| ragged(132, factor.is_aligned && !factor.is_along_k));
+                let depth = ragged(76, factors.iter().any(|factor| factor.is_aligned && factor.is_along_k));
+                let columns = if result.is_half() { columns.next_multiple_of(2) } else { columns };
+                Self::product_reading(dtype, [2, rows, columns, depth], factors, result)
             }
-            Family::Gather(_) => Self::indexed(Family::Gather, dtype, [5, 600], [[0, 1, 600], [1, 0, 0], [600, 1, 0]]),
-            Family::ScatterAdd(_) => {
-                Self::indexed(Family::ScatterAdd, dtype, [77, 13], [[1, 77, 0], [0, 1, 0], [1, 0, 77]])
+            Kind::Attention { flash, is_aligned, is_wide } => {
+                let width = if is_wide { 72 } else { 24 } - usize::from(!is_aligned);
+                Self::attention(dtype, flash, [width, width - 4])
             }
+            Kind::Gather => Self::indexed(Family::Gather, dtype, [5, 600], [[0, 1, 600], [1, 0, 0], [600, 1, 0]]),
+            Kind::ScatterAdd => Self::indexed(Family::ScatterAdd, dtype, [77, 13], [[1, 77, 0], [0, 1, 0], [1, 0, 77]]),
         }
     }
 
     pub fn product(ProductShape { dtype, sizes, along_depth }: ProductShape) -> Self {
+        let factors = along_depth.map(|is_along_k| Reading { is_along_k, is_aligned: true, is_masked: false });
+        Self::product_reading(dtype, sizes, factors, Arithmetic::of(dtype).dtype())
+    }
+
+    fn product_reading(dtype: DType, sizes: [usize; 4], factors: [Reading; 2], result: DType) -> Self {
         let [_, m, n, k] = sizes.map(|size| size as isize);
         let mut sample = Self::new(Family::Matmul { lhs: 0, rhs: 1, axes: MatrixAxes::PLAIN }, &sizes);
-        sample.bind(dtype, &if along_depth[0] { [m * k, k, 0, 1] } else { [m * k, 1, 0, m] });
-        sample.bind(dtype, &if along_depth[1] { [n * k, 0, k, 1] } else { [n * k, 0, 1, n] });
-        sample.storing(Arithmetic::of(dtype).dtype(), &[m * n, n, 1, 0], [Instruction::Product(1)])
+        sample.bind(dtype, &if factors[0].is_along_k { [m * k, k, 0, 1] } else { [m * k, 1, 0, m] });
+        sample.bind(dtype, &if factors[1].is_along_k { [n * k, 0, k, 1] } else { [n * k, 0, 1, n] });
+        sample = sample.storing(result, &[m * n, n, 1, 0], [Instruction::Product(1)]);
+        // A half type is stored in whole words where the columns allow it, and otherwise with atomics.
+        if result.is_half() {
+            sample = sample.storing(result, &[m * n, 1, m, 0], [Instruction::Product(1)]);
+        }
+        for (factor, reading) in factors.into_iter().enumerate() {
+            let kernel = &mut sample.kernel;
+            kernel.operands[factor].alignment = if reading.is_aligned { 4 } else { 1 };
+            if reading.is_masked {
+                // The mask cuts off the far end of the side that is not contiguous.
+                let mut strides = smallvec![0; 4];
+                strides[if reading.is_along_k { 1 + factor } else { 3 }] = 1;
+                kernel.masks.push(Mask { factor, coordinate: kernel.operands.len(), size: 50 });
+                kernel.operands.push(Operand { binding: None, strides, alignment: 1 });
+            }
+        }
+        sample
     }
 
-    fn map(dtype: DType) -> Self {
-        let mut sample = Self::new(Family::Map, &[3, 701]);
-        let [x, y] = [[701, 1], [0, 1]].map(|strides| Instruction::Load(sample.bind(dtype, &strides)));
-        sample.storing(dtype, &[701, 1], [x, y, Instruction::Map(Pointwise::Mul, smallvec![0, 1])])
+    /// Two heads, which share all but their queries.
+    fn attention(dtype: DType, flash: Flash, [key_width, value_width]: [usize; 2]) -> Self {
+        let size = |side: Side| match side {
+            Side::Queries => 70,
+            Side::Keys => 67,
+            Side::KeyWidth => key_width,
+            Side::ValueWidth => value_width,
+        };
+        let kernel = flash.kernel(&[2, size(Side::Queries), size(Side::Keys)], |role| {
+            let (rows, columns) = role.sides();
+            let heads = if rows == Side::Keys || columns == Some(Side::Keys) { 1 } else { 2 };
+            let dtype = match role {
+                Role::Queries | Role::Keys | Role::Values | Role::Gradient | Role::Result => dtype,
+                Role::Mask => DType::Bool,
+                _ => DType::F32,
+            };
+            (dtype, Layout::contiguous(&[heads, size(rows), columns.map_or(1, size)]), 4)
+        });
+        let scale = flash.has_scale.then_some(1.5);
+        let dropout = flash.has_dropout.then_some([5.0, -7.0, 0.75, 1.5]);
+        Self { kernel, scalars: scale.into_iter().chain(dropout.into_iter().flatten()).collect() }
     }
 
-    fn rows(dtype: DType) -> Self {
-        let mut sample = Self::new(Family::Rows { axes: 1 }, &[37, 301]);
-        let (x, sum) = (Instruction::Load(sample.bind(dtype, &[301, 1])), Instruction::Reduce(Reduction::Sum, 0));
-        sample.storing(dtype, &[301, 1], [x, sum, Instruction::Map(Pointwise::Add, smallvec![0, 1])])
+    /// `max(x, y) * y`, through which a NaN must pass.
+    fn map(dtype: DType, length: isize) -> Self {
+        let mut sample = Self::new(Family::Map, &[3, length as usize]);
+        let [x, y] = [[length, 1], [0, 1]].map(|strides| Instruction::Load(sample.bind(dtype, &strides)));
+        let larger = Instruction::Map(Pointwise::Maximum, smallvec![0, 1]);
+        sample.storing(dtype, &[length, 1], [x, y, larger, Instruction::Map(Pointwise::Mul, smallvec![2, 1])])
+    }
+
+    fn rows(dtype: DType, length: isize) -> Self {
+        let mut sample = Self::new(Family::Rows { axes: 1 }, &[37, length as usize]);
+        let (x, sum) = (Instruction::Load(sample.bind(dtype, &[length, 1])), Instruction::Reduce(Reduction::Sum, 0));
+        sample.storing(dtype, &[length, 1], [x, sum, Instruction::Map(Pointwise::Add, smallvec![0, 1])])
     }
 
     fn indexed(family: fn(Indexed) -> Family, dtype: DType, sizes: [usize; 2], strides: [[isize; 3]; 3]) -> Self {
@@ -93,8 +151,7 @@ impl SampleProblem {
     }
 
     fn new(family: Family, shape: &[usize]) -> Self {
-        let (bindings, operands, program, stores) = Default::default();
-        Self { kernel: Kernel { family, shape: shape.into(), bindings, operands, program, stores } }
+        Self { kernel: Kernel::new(family, shape), scalars: Vec::new() }
     }
 
     /// Adds a binding and its operand, which have the number that is returned.
@@ -124,39 +181,75 @@ impl SampleProblem {
         (0..self.kernel.bindings.len()).all(|binding| bytes(binding) <= backend.target().limits.binding_bytes)
     }
 
-    /// Launches `prepared` once for its result, and then in each of a few timings so many `launches` more.
+    /// Launches `prepared` once for its results, and then in each of a few timings so many `launches` more.
     pub fn run(&self, backend: &dyn Backend, prepared: &Prepared, numbers: Numbers, launches: usize) -> Result<Run> {
-        let (mut buffers, mut result_bytes) = (Vec::new(), 0);
-        for (binding, &Binding { dtype, .. }) in self.kernel.bindings.iter().enumerate() {
-            let data = sample_data(dtype, self.elements(binding), numbers, binding as u32);
+        let mut buffers = Vec::new();
+        for binding in 0..self.kernel.bindings.len() {
+            let data = self.data(binding, numbers);
             let (device, requested) = (backend.name().into(), data.len());
             let buffer = backend.allocate(requested)?;
             let buffer = buffer.ok_or(Error::OutOfMemory { device, requested, held: 0, limit: None })?;
             backend.write(&buffer, &data)?;
             buffers.push(buffer);
-            result_bytes = requested;
         }
         let (buffers, offsets) = (Vec::from_iter(&buffers), vec![0; self.kernel.operands.len()]);
-        let launch = || backend.launch(prepared, &Arguments { buffers: &buffers, offsets: &offsets, scalars: &[] });
-        launch()?;
-        let mut run = Run { result: backend.read(buffers[buffers.len() - 1], 0..result_bytes)?, time: Duration::MAX };
+        let arguments = Arguments { buffers: &buffers, offsets: &offsets, scalars: &self.scalars };
+        backend.launch(prepared, &arguments)?;
+        let read = |(binding, dtype): (usize, DType)| {
+            backend.read(buffers[binding], 0..self.elements(binding) * dtype.bytes())
+        };
+        let mut run = Run { results: self.outputs().map(read).collect::<Result<_>>()?, time: Duration::MAX };
         for _ in (0..TIMINGS).filter(|_| launches > 0) {
             let start = Instant::now();
-            (0..launches).try_for_each(|_| launch())?;
+            (0..launches).try_for_each(|_| backend.launch(prepared, &arguments))?;
             backend.synchronize()?;
             run.time = run.time.min(start.elapsed());
         }
         Ok(run)
     }
+
+    /// Whether two runs on whole numbers agree. Only attention rounds, since it has exponentials.
+    pub fn agree(&self, found: &[Vec<u8>], expected: &[Vec<u8>]) -> bool {
+        self.outputs().zip(found.iter().zip(expected)).all(|((_, dtype), (found, expected))| {
+            let [found, expected] = [found, expected].map(|bytes| decoded(bytes, dtype));
+            let tolerance = match self.kernel.family {
+                Family::Attention(_) if dtype.is_half() => 1e-2,
+                Family::Attention(_) => 1e-4,
+                _ => 0.0,
+            };
+            let margin = tolerance * expected.iter().filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most));
+            let is_close = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= margin || (a.is_nan() && b.is_nan());
+            found.iter().zip(&expected).all(is_close)
+        })
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = (usize, DType)> + '_ {
+        let bindings = self.kernel.bindings.iter().enumerate();
+        bindings.filter(|(_, binding)| binding.writable).map(|(number, binding)| (number, binding.dtype))
+    }
+
+    fn data(&self, binding: usize, numbers: Numbers) -> Vec<u8> {
+        let (dtype, mut state) = (self.kernel.bindings[binding].dtype, binding as u32);
+        let elements = (0..self.elements(binding)).map(|at| {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            let value = 1.0 + f64::from(state) / 2_f64.powi(32) * f64::from(LARGEST);
+            let value = if numbers == Numbers::Whole { value.floor() } else { value };
+            match (self.kernel.family, binding, at) {
+                (Family::Map | Family::Rows { .. }, 0, 5) => f64::NAN,
+                (Family::Map, 0, 9) => f64::INFINITY,
+                _ if dtype == DType::Bool => f64::from(value > 2.0),
+                // Around 0 and small, so that no weight swamps the others.
+                (Family::Attention(_), ..) => (value - 4.0) / 4.0,
+                _ => value,
+            }
+        });
+        encoded(elements, dtype)
+    }
 }
 
-fn sample_data(dtype: DType, elements: usize, numbers: Numbers, seed: u32) -> Vec<u8> {
-    let mut state = seed;
-    let mut bytes = Vec::with_capacity(elements * dtype.bytes());
-    for _ in 0..elements {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        let value = 1.0 + f64::from(state) / 2_f64.powi(32) * f64::from(LARGEST);
-        let value = if numbers == Numbers::Whole { value.floor() } else { value };
+fn encoded(values: impl Iterator<Item = f64>, dtype: DType) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for value in values {
         match dtype {
             DType::F64 => bytes.extend(value.to_le_bytes()),
             DType::F32 => bytes.extend((value as f32).to_le_bytes()),
@@ -166,4 +259,16 @@ fn sample_data(dtype: DType, elements: usize, numbers: Numbers, seed: u32) -> Ve
         }
     }
     bytes
+}
+
+fn decoded(bytes: &[u8], dtype: DType) -> Vec<f64> {
+    use bytemuck::pod_read_unaligned as read;
+    let value = |element: &[u8]| match dtype {
+        DType::F64 => read(element),
+        DType::F32 => read::<f32>(element).into(),
+        DType::F16 => f16::from_bits(read(element)).into(),
+        DType::BF16 => bf16::from_bits(read(element)).into(),
+        _ => read::<i32>(element).into(),
+    };
+    bytes.chunks_exact(dtype.bytes()).map(value).collect()
 }

@@ -42,8 +42,7 @@ impl Selector {
             if *places.entry(kernel).or_insert(ranked.len()) == ranked.len() {
                 let mut candidates = self.registry.candidates(kernel);
                 if let (Some(tuner), Ok(candidates)) = (&self.tuner, &mut candidates) {
-                    let trusts =
-                        |variant: &Variant| self.verdicts.trusts(compiler, &self.registry, variant, kernel.family);
+                    let trusts = |variant| self.verdicts.trusts(compiler, &self.registry, variant, kernel);
                     tuner.tune(compiler, kernel, candidates, trusts)?;
                 }
                 ranked.push((kernel, candidates));
@@ -62,10 +61,10 @@ impl Selector {
         &self,
         compiler: &Compiler<'_>,
         kernel: &Kernel,
-        candidates: &[&Variant],
+        candidates: &[&'static Variant],
     ) -> Result<Result<Prepared, Unsupported>> {
         for variant in candidates {
-            if !self.verdicts.trusts(compiler, &self.registry, variant, kernel.family)? {
+            if !self.verdicts.trusts(compiler, &self.registry, variant, kernel)? {
                 continue;
             }
             match compiler.compile(variant, kernel)? {

@@ -46,7 +46,7 @@ impl Tuner {
         compiler: &Compiler<'_>,
         kernel: &Kernel,
         candidates: &mut [&'static Variant],
-        trusts: impl Fn(&Variant) -> Result<bool>,
+        trusts: impl Fn(&'static Variant) -> Result<bool>,
     ) -> Result<()> {
         let Some(class) = class_of(kernel, compiler.context.is_software()) else {
             return Ok(());
@@ -110,7 +110,8 @@ fn time_each(compiler: &Compiler<'_>, sample: &SampleProblem, variants: &[&Varia
     let mut winner = 0;
     for (at, rival) in variants.iter().enumerate().skip(1) {
         // The shaders add in one order, but a driver may still fuse or regroup one's additions and not another's.
-        if let Some(run) = run(rival)?.filter(|run| run.result == best.result && run.time < best.time.mul_f64(MARGIN)) {
+        if let Some(run) = run(rival)?.filter(|run| run.results == best.results && run.time < best.time.mul_f64(MARGIN))
+        {
             (winner, best) = (at, run);
         }
     }

@@ -4,7 +4,8 @@ use singlet_ir::{DType, Feature, Target};
 use singlet_plan::Kernel;
 
 use crate::device::target::MATRIX_FEATURES;
-use crate::shader::{self, Matmul, Needs, Product, Rows, Shader};
+use crate::select::path::{Kind, Path};
+use crate::shader::{self, Attention, Matmul, Needs, Product, Rows, Shader};
 
 /// llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
 const MAX_ITERATIONS: usize = 60_000;
@@ -23,6 +24,7 @@ enum Template {
     Map { threads: usize, run: usize },
     Rows(Rows),
     Matmul(Matmul),
+    Attention(Attention),
     Gather { threads: usize, run: usize },
     ScatterAdd { threads: usize, shares: usize },
 }
@@ -38,6 +40,10 @@ enum Shapes {
     Any,
     /// The output has at least this many rows and columns.
     Outputs(usize, usize),
+    /// Tiles of this many rows and columns cover the output with little to spare, and give every compute unit one.
+    Fills(usize, usize),
+    /// Every compute unit gets a workgroup.
+    FillsWithWorkgroups,
     /// Tiles with this side cover the output with little to spare, and there is work enough to repay a long compilation.
     LargeProducts(usize),
     /// The output fills the smallest tile, and has too few elements to keep the GPU busy with larger ones.
@@ -53,7 +59,7 @@ enum Shapes {
 }
 
 const fn variant(name: &'static str, tuned_for: Class, shapes: Shapes, template: Template) -> Variant {
-    let declares_f64 = !matches!(template, Template::Matmul(Matmul::Cooperative { .. }));
+    let declares_f64 = !matches!(template, Template::Matmul(Matmul::Cooperative { .. }) | Template::Attention(_));
     Variant { name, template, tuned_for, shapes, declares_f64 }
 }
 
@@ -68,6 +74,10 @@ const fn shuffling(name: &'static str, tuned_for: Class, shapes: Shapes, rows: u
 
 const fn for_hardware(name: &'static str, shapes: Shapes, matmul: Matmul) -> Variant {
     variant(name, Class::Hardware, shapes, Template::Matmul(matmul))
+}
+
+const fn workgroup(name: &'static str, shapes: Shapes, side: usize, spans: [usize; 2], depth: usize) -> Variant {
+    for_hardware(name, shapes, Matmul::Workgroup { side, spans, depth })
 }
 
 const fn register(name: &'static str, shapes: Shapes, rows: usize, columns: usize, shares: bool) -> Variant {
@@ -89,16 +99,14 @@ pub static VARIANTS: &[Variant] = &[
     rows("rows-serial", Class::Any, Shapes::RowsUpTo(256), 32, 1),
     shuffling("rows-8-shuffled", Class::Any, Shapes::Any, 1, 8),
     rows("rows-8-lanes", Class::Any, Shapes::Any, 1, 8),
+    for_hardware("matmul-cooperative-16-large", Shapes::Fills(128, 128), Matmul::Cooperative { size: 16, tile: 128 }),
     for_hardware("matmul-cooperative-16", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 16, tile: 64 }),
     for_hardware("matmul-cooperative-8", Shapes::Outputs(48, 48), Matmul::Cooperative { size: 8, tile: 64 }),
-    for_hardware(
-        "matmul-workgroup-128",
-        Shapes::Outputs(2048, 2048),
-        Matmul::Workgroup { side: 16, span: 8, depth: 8 },
-    ),
-    for_hardware("matmul-workgroup-32-deep", Shapes::FewOutputs, Matmul::Workgroup { side: 8, span: 4, depth: 32 }),
-    for_hardware("matmul-workgroup-64", Shapes::Outputs(48, 48), Matmul::Workgroup { side: 16, span: 4, depth: 16 }),
-    for_hardware("matmul-workgroup-32", Shapes::Outputs(12, 12), Matmul::Workgroup { side: 8, span: 4, depth: 16 }),
+    workgroup("matmul-workgroup-128", Shapes::Fills(128, 128), 16, [8, 8], 8),
+    workgroup("matmul-workgroup-128x64", Shapes::Fills(128, 64), 16, [8, 4], 16),
+    workgroup("matmul-workgroup-32-deep", Shapes::FewOutputs, 8, [4, 4], 32),
+    workgroup("matmul-workgroup-64", Shapes::Outputs(48, 48), 16, [4, 4], 16),
+    workgroup("matmul-workgroup-32", Shapes::Outputs(12, 12), 8, [4, 4], 16),
     for_hardware("matmul-thin", Shapes::Any, Matmul::Thin { rows: 4, columns: 8, slices: 16 }),
     // Each of these two is a tenth to a third faster than the next, and takes two to three times as long to compile.
     register("matmul-register-64x8-shared", Shapes::LargeProducts(64), 64, 8, true),
@@ -109,6 +117,9 @@ pub static VARIANTS: &[Variant] = &[
     register("matmul-register-8x1", Shapes::Outputs(2, 1), 8, 1, false),
     register("matmul-register-1x4", Shapes::Any, 1, 4, false),
     variant("matmul-naive", Class::Any, Shapes::Any, Template::Matmul(Matmul::Naive { side: 8 })),
+    variant("attention-64", Class::Hardware, Shapes::FillsWithWorkgroups, Template::Attention(Attention { rows: 4 })),
+    variant("attention-32", Class::Hardware, Shapes::Any, Template::Attention(Attention { rows: 2 })),
+    variant("attention-16", Class::Hardware, Shapes::Any, Template::Attention(Attention { rows: 1 })),
     variant("gather-short-runs", Class::Hardware, Shapes::Any, Template::Gather { threads: 128, run: 4 }),
     variant("gather-long-runs", Class::Software, Shapes::Any, Template::Gather { threads: 8, run: 64 }),
     variant("scatter-add-shared", Class::Hardware, Shapes::Any, Template::ScatterAdd { threads: 64, shares: 64 }),
@@ -122,6 +133,7 @@ impl Variant {
             Template::Map { .. } => "map",
             Template::Rows(_) => "rows",
             Template::Matmul(_) => "matmul",
+            Template::Attention(_) => "attention",
             Template::Gather { .. } => "gather",
             Template::ScatterAdd { .. } => "scatter_add",
         }
@@ -163,6 +175,7 @@ impl Variant {
             }
             Template::Rows(rows) => rows.needs(kernel),
             Template::Matmul(matmul) => matmul.needs(kernel, target),
+            Template::Attention(attention) => attention.needs(kernel),
         };
         let limits = target.limits;
         let exceeds = |what: &str, needed: usize, limit: usize| {
@@ -172,56 +185,100 @@ impl Variant {
             .or_else(|| exceeds("bytes of workgroup memory", workgroup_bytes, limits.workgroup_bytes))
             .or_else(|| exceeds("storage buffers", kernel.bindings.len(), limits.bindings))
             .or_else(|| (iterations > MAX_ITERATIONS).then(|| "its loops would be longer than some drivers run".into()))
-            .or_else(|| (has_f64(kernel) && !self.declares_f64).then(|| "it has no f64 form".into()))
+            .or_else(|| (kernel.has_f64() && !self.declares_f64).then(|| "it has no f64 form".into()))
+    }
+
+    /// Why it is a poor choice on this device for any kernel like this one, whatever its size.
+    pub fn misfit_of_device(&self, kernel: &Kernel, target: &Target) -> Option<&'static str> {
+        match (self.tuned_for, target.is_hardware()) {
+            (Class::Hardware, false) => Some("it is tuned for hardware"),
+            (Class::Software, true) => Some("it is tuned for software adapters"),
+            _ => (self.registers(kernel) > target.registers).then_some("its tile would not fit in the registers"),
+        }
     }
 
     /// Why it is a poor choice for `kernel` on this device.
     pub fn misfit(&self, kernel: &Kernel, target: &Target) -> Option<&'static str> {
-        match (self.tuned_for, !target.is_hardware(), &self.shapes) {
-            (Class::Hardware, true, _) => Some("it is tuned for hardware"),
-            (Class::Software, false, _) => Some("it is tuned for software adapters"),
-            _ if target.has_slow_matrices && self.requires().contains(&Feature::Matrix) => {
-                Some("plain kernels are faster on this make")
+        self.misfit_of_device(kernel, target).or(match &self.shapes {
+            &Shapes::Fills(m, n) if !tiles_fill([m, n], kernel, target) => {
+                Some("its tiles would be too few or too empty")
             }
-            _ if matches!(self.template, Template::Matmul(matmul) if matmul.registers() > target.registers) => {
-                Some("its tile would not fit in the registers")
+            Shapes::FillsWithWorkgroups
+                if matches!(self.template, Template::Attention(it) if it.workgroups(kernel) < target.compute_units()) =>
+            {
+                Some("its tiles would be too few")
             }
-            (.., &Shapes::Outputs(m, n)) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
+            &Shapes::Outputs(m, n) if Product::of(kernel).rows < m || Product::of(kernel).columns < n => {
                 Some("its tile is too large for the output")
             }
-            (.., &Shapes::LargeProducts(side)) if !is_large_product(kernel, side, target) => {
+            &Shapes::LargeProducts(side) if !is_large_product(kernel, side, target) => {
                 Some("the product is too small or too ragged for it")
             }
-            (.., Shapes::FewOutputs) if !has_few_outputs(kernel, target) => {
+            Shapes::FewOutputs if !has_few_outputs(kernel, target) => {
                 Some("the output is too large or too thin for it")
             }
-            (.., Shapes::FewLongRows) if !has_few_long_rows(kernel, target) => {
+            Shapes::FewLongRows if !has_few_long_rows(kernel, target) => {
                 Some("the rows are too many or too short for it")
             }
-            (.., &Shapes::RowsFrom(length)) if kernel.shape[kernel.shape.len() - 1] < length => {
+            &Shapes::RowsFrom(length) if kernel.shape[kernel.shape.len() - 1] < length => {
                 Some("the rows are too short for it")
             }
-            (.., &Shapes::RowsUpTo(length)) if kernel.inner_len() > length => Some("the rows are too long for it"),
-            (.., Shapes::Columns) if !reduces_columns(kernel) => Some("the rows are not columns in memory"),
+            &Shapes::RowsUpTo(length) if kernel.inner_len() > length => Some("the rows are too long for it"),
+            Shapes::Columns if !reduces_columns(kernel) => Some("the rows are not columns in memory"),
             _ => None,
+        })
+    }
+
+    /// The path through its shader that `kernel` takes.
+    pub fn path(&self, kernel: &Kernel) -> Path {
+        let mut path = Path::of(kernel, self.walks_vectors(kernel));
+        let has_shared_tiles =
+            matches!(self.template, Template::Matmul(Matmul::Workgroup { .. } | Matmul::Cooperative { .. }));
+        // The others load single elements, and only the right factor's layout changes their order.
+        if let (Kind::Product { factors: [left, right], .. }, false) = (&mut path.kind, has_shared_tiles) {
+            (left.is_aligned, right.is_aligned, left.is_along_k) = (false, false, true);
+            right.is_along_k &= !path.dtype.is_half();
+        }
+        path
+    }
+
+    /// Whether it takes the points of a map or of a row four at a time.
+    fn walks_vectors(&self, kernel: &Kernel) -> bool {
+        let lanes = match self.template {
+            Template::Map { .. } => 1,
+            Template::Rows(Rows { lanes, across: false, .. }) => lanes,
+            _ => return false,
+        };
+        self.tuned_for == Class::Hardware && shader::gains_from_vectors(kernel, lanes)
+    }
+
+    /// A guess at the registers that an invocation needs, where that could be too many.
+    fn registers(&self, kernel: &Kernel) -> usize {
+        match self.template {
+            Template::Matmul(matmul) => matmul.registers(kernel),
+            Template::Attention(attention) => attention.registers(kernel),
+            _ => 0,
         }
     }
 
     pub fn write(&self, kernel: &Kernel, target: &Target) -> Shader {
-        let writer = shader::Writer::new(kernel, target);
+        let writer = shader::Writer::new(kernel, target, self.walks_vectors(kernel));
         match self.template {
             Template::Map { threads, run } => shader::map(writer, threads, run),
             Template::Rows(rows) => rows.write(writer),
             Template::Matmul(matmul) => matmul.write(writer),
+            Template::Attention(attention) => attention.write(writer),
             Template::Gather { threads, run } => shader::indexed(writer, threads, run, 1),
             Template::ScatterAdd { threads, shares } => shader::indexed(writer, threads, 1, shares),
         }
     }
 }
 
-pub fn has_f64(kernel: &Kernel) -> bool {
-    let bound = kernel.bindings.iter().map(|binding| binding.dtype);
-    bound.chain(kernel.program.iter().map(|value| value.dtype)).any(|dtype| dtype == DType::F64)
+/// Whether so large a tile wastes little, and the output has one for each compute unit.
+fn tiles_fill([m, n]: [usize; 2], kernel: &Kernel, target: &Target) -> bool {
+    let Product { batches, rows, columns, .. } = Product::of(kernel);
+    let tiles = rows.div_ceil(m) * columns.div_ceil(n);
+    5 * tiles * m * n <= 6 * rows * columns && batches * tiles >= target.compute_units()
 }
 
 /// A narrower subgroup shares too few of its loads to gain from so large a tile.
@@ -280,14 +337,17 @@ mod tests {
             ],
             program: vec![Value { dtype: DType::F32, instruction: Instruction::Product(1) }],
             stores: vec![Store { operand: 2, value: 0 }],
+            masks: Vec::new(),
         };
         let target = singlet_ir::Card::H100.target();
         let suits = |variant: &&Variant| variant.family() == "matmul" && variant.obstacle(&kernel, &target).is_none();
         let variant = VARIANTS.iter().find(suits).unwrap();
-        assert_eq!(variant.name, "matmul-cooperative-16");
+        assert_eq!(variant.name, "matmul-cooperative-16-large");
 
         let text = gate::completed(&variant.write(&kernel, &target).text, variant.requires());
         assert!(text.contains("coop_mat16x16"));
+        let [loads, multiplies] = ["coopLoad", "coopMultiplyAdd"].map(|call| text.matches(call).count());
+        assert_eq!([loads, multiplies], [8, 16]);
         let (module, info) = gate::inspect(&text, variant.requires()).unwrap();
         let options = naga::back::spv::Options { lang_version: (1, 3), ..Default::default() };
         naga::back::spv::write_vec(&module, &info, &options, None).unwrap();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use singlet_ir::{Arithmetic, DType};
-use singlet_plan::{Binding, Operand};
+use singlet_plan::Binding;
 
 use super::Writer;
 use super::template::fill;
@@ -16,12 +16,13 @@ impl Writer<'_> {
     /// Declares each binding `n` with its `load_n` and `store_n`.
     ///
     /// If the template has one invocation store points `2j` and `2j + 1` of `pair_axis` in turn, half-precision outputs
-    /// that line up with that are written as whole words. Returns whether any is. The read-only bindings in
-    /// `vectorized` get a `load_vec4_n` too.
+    /// that line up with that are written as whole words. Returns whether any is. The bindings in `vectorized` get a
+    /// `load_vec4_n` too and, if they are writable, a `store_vec4_n` in place of `store_n`.
     pub(super) fn declare_bindings(&mut self, pair_axis: Option<usize>, vectorized: &[usize]) -> bool {
         let mut any_paired = false;
         for (n, binding) in self.kernel.bindings.iter().enumerate() {
-            let is_paired = binding.dtype.is_half() && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
+            let can_pair = binding.dtype.is_half() && !vectorized.contains(&n);
+            let is_paired = can_pair && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
             any_paired |= is_paired;
             let is_native = self.has_f16 && binding.dtype == DType::F16 && vectorized.contains(&n);
             if binding.dtype.is_half() && !is_native {
@@ -31,6 +32,13 @@ impl Writer<'_> {
             }
         }
         any_paired
+    }
+
+    /// The same for a map or rows. Returns how many neighbours along the last axis one invocation takes in turn.
+    pub(super) fn declare_walked_bindings(&mut self) -> usize {
+        let vectors = self.vectors.clone();
+        let is_paired = self.declare_bindings(Some(self.kernel.shape.len() - 1), &vectors);
+        if vectors.is_empty() { 1 + usize::from(is_paired) } else { 4 }
     }
 
     fn declare_buffer(&mut self, n: usize, element: &str) {
@@ -45,31 +53,44 @@ impl Writer<'_> {
         self.declare_buffer(n, &if has_vec4 { format!("vec4<{stored}>") } else { stored.into() });
         let place = if has_vec4 { "[at >> 2u][at & 3u]" } else { "[at]" };
         self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return {number}(buffer_{n}{place});")]);
-        if writable {
+        if writable && !has_vec4 {
             self.function(format!("store_{n}(at: u32, value: {number})"), &[format!("buffer_{n}[at] = value;")]);
         }
-        let pieces = [("N", &*n.to_string()), ("NUMBER", number), ("UNPACKED", &format!("vec4<{number}>(packed)"))];
+        let pieces = [
+            ("N", &*n.to_string()),
+            ("NUMBER", number),
+            ("UNPACKED", &format!("vec4<{number}>(packed)")),
+            ("PACKED", "all"),
+        ];
         self.hooks.extend(has_vec4.then(|| fill(singlet_shaders::LOAD_VEC4, &pieces)));
+        self.hooks.extend((has_vec4 && writable).then(|| fill(singlet_shaders::STORE_VEC4, &pieces)));
     }
 
     fn declare_half_binding(&mut self, n: usize, is_paired: bool, has_vec4: bool) {
         let Binding { dtype, writable } = self.kernel.bindings[n];
         let (element, word) = match (writable && !is_paired, has_vec4) {
-            (true, _) => ("atomic<u32>", format!("atomicLoad(&buffer_{n}[at >> 1u])")),
-            (false, true) => ("vec2u", format!("buffer_{n}[at >> 2u][(at >> 1u) & 1u]")),
+            (true, false) => ("atomic<u32>", format!("atomicLoad(&buffer_{n}[at >> 1u])")),
+            (_, true) => ("vec2u", format!("buffer_{n}[at >> 2u][(at >> 1u) & 1u]")),
             (false, false) => ("u32", format!("buffer_{n}[at >> 1u]")),
         };
         self.declare_buffer(n, element);
         let halves = ["x & 0xffffu", "x >> 16u", "y & 0xffffu", "y >> 16u"];
         let unpacked = format!("vec4({})", halves.map(|half| format!("from_{dtype}_bits(packed.{half})")).join(", "));
+        let words = [("x", "y"), ("z", "w")]
+            .map(|(even, odd)| format!("{dtype}_bits(all.{even}) | ({dtype}_bits(all.{odd}) << 16u)"));
         let pieces = [
             ("N", &*n.to_string()),
             ("DTYPE", dtype.name()),
             ("WORD", &word),
             ("NUMBER", "f32"),
             ("UNPACKED", &unpacked),
+            ("PACKED", &format!("vec2({})", words.join(", "))),
         ];
-        let store = if is_paired { singlet_shaders::STORE_PAIR } else { singlet_shaders::STORE_HALF };
+        let store = match (has_vec4, is_paired) {
+            (true, _) => singlet_shaders::STORE_VEC4,
+            (false, true) => singlet_shaders::STORE_PAIR,
+            (false, false) => singlet_shaders::STORE_HALF,
+        };
         let templates = [
             Some(singlet_shaders::LOAD_HALF),
             writable.then_some(store),
@@ -78,21 +99,12 @@ impl Writer<'_> {
         self.hooks.extend(templates.into_iter().flatten().map(|template| fill(template, &pieces)));
     }
 
-    /// Whether the binding has one store, which writes whole words along `axis`.
+    /// Whether the binding is written through one operand, in whole words along `axis`.
     fn lines_up_in_pairs(&self, binding: usize, axis: usize) -> bool {
-        let mut stores =
-            self.kernel.stores.iter().filter(|store| self.kernel.operands[store.operand].binding == Some(binding));
-        stores.next().is_some_and(|store| self.lines_up(store.operand, axis, 2)) && stores.next().is_none()
-    }
-
-    /// Whether an operand's elements along `axis` come in aligned, contiguous runs of `count`.
-    pub(super) fn lines_up(&self, operand: usize, axis: usize, count: usize) -> bool {
-        let Operand { strides, alignment, .. } = &self.kernel.operands[operand];
-        let fits =
-            |(other, &stride): (usize, &isize)| if other == axis { stride == 1 } else { stride % count as isize == 0 };
-        self.kernel.shape[axis].is_multiple_of(count)
-            && usize::from(*alignment) >= count
-            && strides.iter().enumerate().all(fits)
+        let mut operands = self.kernel.operands_of(binding);
+        let is_sole =
+            operands.next().is_some_and(|operand| self.kernel.lines_up(operand, axis, 2)) && operands.next().is_none();
+        is_sole && self.kernel.bindings[binding].writable
     }
 
     /// Declares `locate(index)`, which sets `base_n` to each operand's address at that row-major index of `axes`.
@@ -164,7 +176,7 @@ impl Writer<'_> {
 
     /// `dividend / p.span_{name}`. Along inner axes the division would run in a loop, so where the dividend is small
     /// enough it is replaced by a multiplication and a shift.
-    fn quotient(&mut self, dividend: &str, name: &str, divisor: usize, axes: Range<usize>) -> String {
+    pub(super) fn quotient(&mut self, dividend: &str, name: &str, divisor: usize, axes: Range<usize>) -> String {
         if axes.start < self.kernel.outer_axes() || self.kernel.inner_len() > 1 << SMALL_BITS {
             return format!("({dividend} / p.span_{name})");
         }

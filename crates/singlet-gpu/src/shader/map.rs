@@ -11,10 +11,11 @@ const BUSY_INVOCATIONS: usize = 1 << 15;
 /// `run` is how many points one invocation takes.
 pub fn map(mut writer: Writer<'_>, threads: usize, run: usize) -> Shader {
     let last = writer.kernel.outer_axes() - 1;
-    let is_paired = writer.declare_bindings(Some(last), &[]);
-    let body = writer.whole_program(Point::at(&[Coordinate::of(last, "i")]));
-    writer.function("compute(i: u32)", &body);
-    walk(writer, threads, run, if is_paired { 2 } else { 1 }, None)
+    let width = writer.declare_walked_bindings();
+    let mut body = vec!["let i = first + w;".to_owned()];
+    body.extend(writer.whole_program(Point::at(&[Coordinate::of(last, "i")])));
+    writer.function("compute(first: u32, w: u32)", &body);
+    walk(writer, threads, run, width, None)
 }
 
 /// Up to `most_shares` invocations share a line of a scatter, if the lines alone are too few to keep a GPU busy.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use singlet_ir::{Arithmetic, DType, Target};
 use singlet_plan::{Family, Kernel};
 
+use super::factor::{Factor, Reading};
 use super::hooks::{Coordinate, Point};
 use super::template::fill;
 use super::{Needs, Shader, Writer};
@@ -20,7 +21,7 @@ const SIMD_LANES: usize = 8;
 pub enum Matmul {
     Naive { side: usize },
     Register { rows: usize, columns: usize, steps: usize, shares: bool },
-    Workgroup { side: usize, span: usize, depth: usize },
+    Workgroup { side: usize, spans: [usize; 2], depth: usize },
     Thin { rows: usize, columns: usize, slices: usize },
     Cooperative { size: usize, tile: usize },
 }
@@ -62,8 +63,8 @@ impl Matmul {
         let (invocations, workgroup_bytes, iterations) = match self {
             Self::Naive { side } => (side * side, 0, product.depth),
             Self::Register { steps, .. } => (SIMD_LANES, 0, product.depth / steps),
-            Self::Workgroup { side, span, depth } => {
-                (side * side, 4 * depth * (side * span + 4) * number, product.depth)
+            Self::Workgroup { side, spans: [down, across], depth } => {
+                (side * side, 2 * depth * (side * (down + across) + 8) * number, product.depth / 3)
             }
             Self::Thin { rows, columns, slices } => (columns * slices, rows * columns * slices * number, product.depth),
             Self::Cooperative { size, tile } => {
@@ -74,33 +75,42 @@ impl Matmul {
         Needs { invocations, workgroup_bytes, iterations }
     }
 
-    /// A guess at the registers of one invocation: its sums, as many again for the operands that are in flight, and its
-    /// addresses. Intel's and Apple's compilers spill a span of 8, and no smaller one.
-    pub fn registers(self) -> usize {
-        match self {
-            Self::Workgroup { span, .. } => 2 * span * span + 16,
-            _ => 16,
-        }
+    /// A guess at the registers that one invocation needs, fitted to where Intel's, AMD's and Asahi's compilers spill: its
+    /// sums and the operands that are read ahead of them, its loads in flight with any coordinates, and its addresses.
+    pub fn registers(self, kernel: &Kernel) -> usize {
+        let Self::Workgroup { side, spans, depth } = self else { return 0 };
+        let factors = spans.into_iter().zip(Reading::of_factors(kernel));
+        let loads: usize = factors.map(|(span, it)| span * depth / 4 / side * if it.is_masked { 13 } else { 5 }).sum();
+        let words = Product::of(kernel).number().dtype().bytes() / 4;
+        (5 * spans[0] * spans[1] / 2 + loads) * words + 52
     }
 
     pub fn write(self, mut writer: Writer<'_>) -> Shader {
         let product = Product::of(writer.kernel);
-        let along_k = self.declare_hooks(&mut writer, &product);
+        let (along_k, fetches) = self.declare_hooks(&mut writer, &product);
         let (template, tile) = self.instantiate(&mut writer, &product, along_k);
         let [row_tiles, column_tiles] = [product.rows.div_ceil(tile[0]), product.columns.div_ceil(tile[1])];
         let sizes = [("m", product.rows), ("n", product.columns), ("k", product.depth), ("batches", product.batches)];
         for (name, value) in sizes.into_iter().chain([("row_tiles", row_tiles), ("column_tiles", column_tiles)]) {
             writer.fixed(name, value);
         }
-        writer.finish(&template, product.batches * row_tiles * column_tiles)
+        writer.finish(&(template + &fetches), product.batches * row_tiles * column_tiles)
     }
 
     /// Declares the template's constants, and returns its text and the rows and columns of a workgroup's tile.
     fn instantiate(self, writer: &mut Writer<'_>, product: &Product, along_k: [bool; 2]) -> (String, [usize; 2]) {
         let [narrowest, widest] = writer.target.subgroup_widths;
         let constants = &mut writer.constants;
-        let shared_tiles = |threads: usize, tile: usize, depth: usize| {
-            [("THREADS", threads), ("TILE", tile), ("DEPTH", depth), ("FETCHES", tile * depth / 4 / threads)]
+        let shared_tiles = |threads: usize, [rows, columns]: [usize; 2], depth: usize| {
+            let [left, right] = [rows, columns].map(|lines| lines * depth / 4 / threads);
+            [
+                ("THREADS", threads),
+                ("BM", rows),
+                ("BN", columns),
+                ("BK", depth),
+                ("LEFT_FETCHES", left),
+                ("RIGHT_FETCHES", right),
+            ]
         };
         match self {
             Self::Naive { side } => {
@@ -116,17 +126,21 @@ impl Matmul {
                 constants.extend([("SHARERS", sharers), ("FETCHES", rows / sharers), ("RIGHT_LOADS", steps * columns)]);
                 (fill(singlet_shaders::MATMUL_REGISTER, &[("FETCHED_BY_SHARER", left)]), [rows, columns * lanes])
             }
-            Self::Workgroup { side, span, depth } => {
-                constants.extend(shared_tiles(side * side, side * span, depth));
-                constants.extend([("SIDE", side), ("SPAN", span), ("VECTORS", span / 4), ("K_GROUPS", depth / 4)]);
-                (singlet_shaders::MATMUL_WORKGROUP.into(), [side * span; 2])
+            Self::Workgroup { side, spans: [down, across], depth } => {
+                let tile = [side * down, side * across];
+                constants.extend(shared_tiles(side * side, tile, depth));
+                constants.extend([("SIDE", side), ("TM", down), ("TN", across)]);
+                constants.extend([("ROW_GROUPS", down / 4), ("COLUMN_GROUPS", across / 4)]);
+                // As a uniform, so that no compiler writes out the program once for each strip.
+                writer.fixed("strips", down);
+                (singlet_shaders::MATMUL_WORKGROUP.into(), tile)
             }
             Self::Thin { rows, columns, slices } => {
                 constants.extend([("ROWS", rows), ("COLUMNS", columns), ("SLICES", slices)]);
                 (singlet_shaders::MATMUL_THIN.into(), [rows, columns])
             }
             Self::Cooperative { size, tile } => {
-                constants.extend(shared_tiles(4 * widest, tile, COOPERATIVE_DEPTH));
+                constants.extend(shared_tiles(4 * widest, [tile; 2], COOPERATIVE_DEPTH));
                 constants.extend([("SIZE", size), ("SPAN", tile / 2 / size)]);
                 let load = |is_row_major: bool| if is_row_major { "coopLoadT" } else { "coopLoad" };
                 let matrix = format!("coop_mat{size}x{size}");
@@ -145,8 +159,8 @@ impl Matmul {
         }
     }
 
-    /// Returns, for each factor, whether it is read along k.
-    fn declare_hooks(self, writer: &mut Writer<'_>, product: &Product) -> [bool; 2] {
+    /// Returns, for each factor, whether it is read along k, and the templates that fetch the factors.
+    fn declare_hooks(self, writer: &mut Writer<'_>, product: &Product) -> ([bool; 2], String) {
         let kernel = writer.kernel;
         let [batch, rows, columns, depth] = product.sides.clone();
         let [row, column, k] =
@@ -156,16 +170,23 @@ impl Matmul {
         let multiply_add =
             if product.number() == Arithmetic::F32 { "return fma(a, b, c);" } else { "return a * b + c;" };
         writer.function("multiply_add(a: Number, b: Number, c: Number) -> Number", &[multiply_add.into()]);
+        if matches!(self, Self::Workgroup { .. }) {
+            writer.function("multiply_add4(a: Vec4, b: Vec4, c: Vec4) -> Vec4", &[multiply_add.into()]);
+        }
 
-        let mut vectorized = Vec::new();
-        let (left, right) = ([product.lhs], kernel.right_factors().collect::<Vec<_>>());
-        let along_k = [("lhs", &left[..], &row), ("rhs", &right[..], &column)].map(|(name, operands, line)| {
-            let along_k = declare_factor(writer, name, operands, line, &k);
+        let factors = [
+            Factor::new(kernel, true, vec![product.lhs], [&row, &k]),
+            Factor::new(kernel, false, kernel.right_factors().collect(), [&column, &k]),
+        ];
+        let (mut vectorized, mut fetches) = (Vec::new(), String::new());
+        for factor in &factors {
+            factor.declare(writer);
             if matches!(self, Self::Workgroup { .. } | Self::Cooperative { .. }) {
-                vectorized.extend(declare_vec4(writer, name, operands, if along_k { &k } else { line }));
+                vectorized.extend(factor.declare_vec4(writer));
+                fetches += &factor.fetch(writer);
             }
-            along_k
-        });
+        }
+        let along_k = factors.map(|factor| factor.reading.is_along_k);
         writer.has_f16 = matches!(self, Self::Cooperative { .. });
         let is_paired = writer.declare_bindings(self.owns_pairs(product).then_some(column.axes.end - 1), &vectorized);
         writer.constant("WIDTH", if is_paired { 2 } else { 1 });
@@ -173,52 +194,6 @@ impl Matmul {
         let mut epilogue = vec!["let column = first / PARTS;".to_owned()];
         epilogue.extend(writer.whole_program(Point::at(&[row, column])));
         writer.function("finish(row: u32, first: u32, products: Products)", &epilogue);
-        along_k
+        (along_k, fetches)
     }
-}
-
-/// Declares `{name}`, `{name}_line` and `{name}_depth` for a factor that has one operand for each part. Returns whether
-/// neighbouring invocations should take neighbours along k.
-fn declare_factor(
-    writer: &mut Writer<'_>,
-    name: &str,
-    operands: &[usize],
-    line: &Coordinate<'_>,
-    k: &Coordinate<'_>,
-) -> bool {
-    let operand = operands[0];
-    let (size, parts) = if name == "lhs" { ("p.m", "1u") } else { ("p.n", "PARTS") };
-    let base = operands.iter().enumerate().skip(1).fold(format!("base_{operand}"), |others, (part, operand)| {
-        format!("select({others}, base_{operand}, line % PARTS == {part}u)")
-    });
-    let [along_line, along_k] = [line, k].map(|coordinate| writer.steps(operand, std::slice::from_ref(coordinate)));
-    let clamped = format!("let {} = min(line, {size} - 1u) / {parts};", line.index);
-    writer.function(format!("{name}_line(line: u32) -> u32"), &[clamped, format!("return {base}{along_line};")]);
-    writer.function(
-        format!("{name}_depth(depth: u32) -> u32"),
-        &["let k = min(depth, p.k - 1u);".into(), format!("return 0u{along_k};")],
-    );
-    writer.function(format!("{name}(at: u32) -> Number"), &[format!("return {}(at);", writer.hook("load", operand))]);
-
-    // A convolution's taps and its windows can both be contiguous, and the windows are then the longer run.
-    let run = |side: &Coordinate<'_>| {
-        let last = side.axes.end - 1;
-        if writer.kernel.operands[operand].strides[last] == 1 { writer.kernel.shape[last] } else { 0 }
-    };
-    let is_along_k = run(k) > run(line);
-    writer.flag(&format!("{}_ALONG_K", name.to_uppercase()), is_along_k);
-    is_along_k
-}
-
-/// Declares `{name}_vec4`, which loads four neighbours along a side. Returns the binding if that takes one wide load.
-fn declare_vec4(writer: &mut Writer<'_>, name: &str, operands: &[usize], along: &Coordinate<'_>) -> Option<usize> {
-    let has_own_lines = operands.len() == 1 || along.index == "k";
-    let lines_up = has_own_lines && operands.iter().all(|&operand| writer.lines_up(operand, along.axes.end - 1, 4));
-    let binding = writer.kernel.operands[operands[0]].binding.filter(|_| lines_up);
-    let load = binding.map_or_else(
-        || format!("vec4({name}(at.x), {name}(at.y), {name}(at.z), {name}(at.w))"),
-        |binding| format!("load_vec4_{binding}(at.x)"),
-    );
-    writer.function(format!("{name}_vec4(at: vec4u) -> vec4<Number>"), &[format!("return {load};")]);
-    binding
 }

@@ -3,6 +3,8 @@
 //! A shader's text depends on dtypes, on the number of axes and on which strides are 0 or 1. Sizes, the other strides,
 //! offsets and scalars are uniforms, so that they change without a new pipeline.
 
+mod attention;
+mod factor;
 mod hooks;
 mod map;
 mod matmul;
@@ -13,11 +15,13 @@ mod uniforms;
 
 use std::fmt::Display;
 
+pub use attention::Attention;
+pub use factor::Reading;
 pub use map::{indexed, map};
 pub use matmul::{Matmul, Product};
 pub use rows::Rows;
 use singlet_ir::Target;
-use singlet_plan::Kernel;
+use singlet_plan::{Instruction, Kernel};
 pub use template::instantiate;
 pub use uniforms::{Form, Uniforms};
 
@@ -36,12 +40,38 @@ pub struct Needs {
     pub iterations: usize,
 }
 
+/// Whether a map, or rows that so many lanes share, should load and store vectors. That writes the program out four times,
+/// which pays only where memory is the limit.
+pub fn gains_from_vectors(kernel: &Kernel, lanes: usize) -> bool {
+    const MAX_OPS: usize = 16;
+    const MIN_POINTS: usize = 1 << 11;
+    let functions = || {
+        kernel.program.iter().filter_map(|value| match value.instruction {
+            Instruction::Map(function, _) => Some(function),
+            _ => None,
+        })
+    };
+    let is_cheap = functions().count() <= MAX_OPS && !functions().any(|function| function.is_transcendental());
+    let is_long = kernel.work() >= MIN_POINTS && kernel.shape[kernel.shape.len() - 1] >= 4 * lanes;
+    is_cheap && is_long && !kernel.has_f64() && vector_bindings(kernel).next().is_some()
+}
+
+/// The bindings whose elements all come in vectors along the last axis. A vector is stored through one operand only.
+fn vector_bindings(kernel: &Kernel) -> impl Iterator<Item = usize> + '_ {
+    (0..kernel.bindings.len()).filter(|&binding| {
+        let lines_up = kernel.operands_of(binding).all(|operand| kernel.lines_up(operand, kernel.shape.len() - 1, 4));
+        lines_up && (!kernel.bindings[binding].writable || kernel.operands_of(binding).count() == 1)
+    })
+}
+
 /// A shader in the making.
 pub struct Writer<'a> {
     kernel: &'a Kernel,
     target: &'a Target,
     /// The shader may use WGSL's own f16.
     has_f16: bool,
+    /// The bindings that a map or rows load and store four elements at a time.
+    vectors: Vec<usize>,
     uniforms: Uniforms,
     constants: Vec<(&'static str, usize)>,
     /// Declarations that go before the template.
@@ -49,8 +79,11 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(kernel: &'a Kernel, target: &'a Target) -> Self {
-        Self { kernel, target, has_f16: false, uniforms: Uniforms::default(), constants: Vec::new(), hooks: Vec::new() }
+    /// `walks_vectors` has a map or rows take four points at a time. See [`gains_from_vectors`].
+    pub fn new(kernel: &'a Kernel, target: &'a Target, walks_vectors: bool) -> Self {
+        let vectors = if walks_vectors { vector_bindings(kernel).collect() } else { Vec::new() };
+        let (uniforms, constants, hooks) = Default::default();
+        Self { kernel, target, has_f16: false, vectors, uniforms, constants, hooks }
     }
 
     fn constant(&mut self, name: &'static str, value: usize) {
@@ -75,6 +108,7 @@ impl<'a> Writer<'a> {
         let height = workgroups.div_ceil(self.target.limits.workgroups_per_axis);
         let width = workgroups.div_ceil(height);
         self.fixed("grid_width", width);
+        self.fixed("zero", 0);
         let main = instantiate(template, &self.constants);
         let text = [&self.uniforms.declaration(), &self.hooks.join("\n\n"), singlet_shaders::GRID, &main].join("\n\n");
         Shader { text, uniforms: self.uniforms, grid: [width as u32, height as u32] }

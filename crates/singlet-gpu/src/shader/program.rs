@@ -4,7 +4,7 @@ use singlet_ir::{Arithmetic, DType, Pointwise};
 use singlet_plan::{Instruction, Register, Store};
 
 use super::Writer;
-use super::hooks::Point;
+use super::hooks::{Coordinate, Point};
 use super::uniforms::Uniform;
 
 impl Writer<'_> {
@@ -21,17 +21,29 @@ impl Writer<'_> {
     }
 
     pub(super) fn stores(&mut self, stores: &[Store], point: Point<'_>) -> Vec<String> {
-        let line = |&Store { operand, value }: &Store| {
-            format!("{}({}, v{value});", self.hook("store", operand), self.address(operand, point))
+        let line = |&Store { operand, value }: &Store| match self.vector_address(operand, point) {
+            Some(first) => format!("{}({first}, w, v{value});", self.hook("store_vec4", operand)),
+            None => format!("{}({}, v{value});", self.hook("store", operand), self.address(operand, point)),
         };
         stores.iter().map(line).collect()
+    }
+
+    /// The address of the vector around a point, if the operand is walked in vectors. The point is part `w` of the one
+    /// that begins at `first`. All four parts load it with the same expression, which a compiler does once.
+    fn vector_address(&mut self, operand: usize, point: Point<'_>) -> Option<String> {
+        self.kernel.operands[operand].binding.filter(|binding| self.vectors.contains(binding))?;
+        let coordinates = &[Coordinate::of(self.kernel.shape.len() - 1, "first")];
+        Some(self.address(operand, Point { coordinates, ..point }))
     }
 
     fn expression(&mut self, register: Register, point: Point<'_>) -> String {
         let kernel = self.kernel;
         let dtype = kernel.program[register].dtype;
         match kernel.program[register].instruction {
-            Instruction::Load(operand) => format!("{}({})", self.hook("load", operand), self.address(operand, point)),
+            Instruction::Load(operand) => match self.vector_address(operand, point) {
+                Some(first) => format!("{}({first})[w]", self.hook("load_vec4", operand)),
+                None => format!("{}({})", self.hook("load", operand), self.address(operand, point)),
+            },
             Instruction::Scalar(index) => {
                 self.uniforms.add(format!("scalar_{index}"), Uniform::Scalar(index, Arithmetic::of(dtype)))
             }

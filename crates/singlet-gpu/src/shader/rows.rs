@@ -24,8 +24,8 @@ pub struct Rows {
 /// subgroups, which nothing promises of the usual index.
 const BY_INDEX: [&str; 2] = ["@builtin(local_invocation_index) index: u32", "thread_number = index;"];
 const BY_SUBGROUP: [&str; 2] = [
-    "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) index: u32, @builtin(subgroup_size) width: u32",
-    "thread_number = subgroup * width + index;\nsubgroup_width = width;",
+    "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_invocation_id) index: u32, @builtin(subgroup_size) subgroup_width: u32",
+    "thread_number = subgroup * subgroup_width + index;",
 ];
 
 impl Rows {
@@ -45,12 +45,12 @@ impl Rows {
     pub fn write(self, mut writer: Writer<'_>) -> Shader {
         let kernel = writer.kernel;
         let (outer, last) = (kernel.outer_axes(), kernel.shape.len() - 1);
-        let is_paired = writer.declare_bindings(Some(last), &[]);
+        let width = writer.declare_walked_bindings();
         writer.declare_locate(0..outer);
         writer.declare_locator("locate_line", "line", outer..last, |_, operand| format!("base_{operand}"));
         writer.constant("ROWS", self.rows);
         writer.constant("LANES", self.lanes);
-        writer.constant("WIDTH", if is_paired { 2 } else { 1 });
+        writer.constant("WIDTH", width);
         writer.flag("ACROSS", self.across);
         writer.fixed("rows", kernel.outer_len());
         writer.fixed("length", kernel.shape[last]);
@@ -95,7 +95,8 @@ impl Rows {
                     if self.shuffles { singlet_shaders::ROWS_COMBINE_SUBGROUP } else { singlet_shaders::ROWS_COMBINE },
                     &[("FUNCTION", &function), ("TYPE", &number.to_string())],
                 ));
-                total = format!("combine_{function}(lane, {total})");
+                let place = if self.shuffles { "lane, subgroup_width" } else { "lane" };
+                total = format!("combine_{function}({place}, {total})");
             }
             closing.push(format!("let v{register} = {};", rounded(total, kernel.program[register].dtype)));
         }

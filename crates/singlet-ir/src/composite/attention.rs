@@ -10,7 +10,7 @@ use smallvec::smallvec;
 
 use super::softmax::through_softmax;
 use super::{Definition, Dropout, Frame, Gradient, Operands, Output, Outputs, affine, required, unpack};
-use crate::{DType, Dims, Target, View};
+use crate::{Dims, Target, View};
 
 /// The scores in a block on a processor, where they should stay in the cache.
 const CACHED_SCORES: usize = 1 << 20;
@@ -23,16 +23,14 @@ const BLOCK_ROWS: usize = 64;
 /// Scalars, all optional: the scale, and those of [`Dropout`].
 /// Outputs: the result and, for each query, its largest score and the reciprocal of its sum of exponentials.
 ///
-/// The gradient takes `g`, those two, and then the same inputs and scalars. It gives the gradients of the queries, the
-/// keys, the values and the bias.
+/// The gradient takes `g`, those three, and then the same inputs and scalars. It gives the gradients of the queries,
+/// the keys, the values and the bias.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     /// Of the scores: `[.., queries, keys]`.
     pub shape: Dims,
     /// Whether query `i` attends only to the keys up to `i`.
     pub is_causal: bool,
-    /// Of the result.
-    pub dtype: DType,
 }
 
 impl Attention {
@@ -40,19 +38,26 @@ impl Attention {
     fn rows_of(&self, width: usize) -> Dims {
         self.shape[..self.shape.len() - 1].iter().copied().chain([width]).collect()
     }
+
+    /// The result lies in memory as the queries do, so heads that were split by a view can be joined by one.
+    fn result_order(&self, queries: &View) -> Dims {
+        let (order, last) = (queries.layout.memory_order(), self.shape.len() - 1);
+        if order.get(last) == Some(&last) { order } else { (0..=last).collect() }
+    }
 }
 
 impl Definition for Attention {
     fn outputs(&self, inputs: Operands<'_>) -> Outputs<Output> {
-        let [_, _, values] = required(inputs);
+        let [queries, _, values] = required(inputs);
         let statistic = Output::row_major(values.dtype().widened(), &self.rows_of(1));
-        let result = Output::row_major(self.dtype, &self.rows_of(values.shape()[values.rank() - 1]));
-        smallvec![result, statistic.clone(), statistic]
+        let shape = self.rows_of(values.shape()[values.rank() - 1]);
+        smallvec![Output::in_order(values.dtype(), &shape, &self.result_order(queries)), statistic.clone(), statistic]
     }
 
     fn expand(&self, inputs: Operands<'_>, scalars: Operands<'_>, target: &Target) -> Outputs<View> {
         let (problem, last) = (Problem::new(self, inputs, scalars), [self.shape.len() - 1]);
-        let (mut result, mut peaks, mut shares) = (problem.rows(), Vec::new(), Vec::new());
+        let mut result = Rows { order: self.result_order(problem.queries), ..problem.rows() };
+        let (mut peaks, mut shares) = (Vec::new(), Vec::new());
         for block in problem.blocks(target) {
             let scores = problem.scores(&block);
             let peak = scores.amax(&last);
@@ -61,7 +66,7 @@ impl Definition for Attention {
             // The peak's own term is 1, so the floor changes only the sum of a row with no key to attend to.
             let share = 1.0 / exponentials.sum(&last).maximum(1.0);
             let weights = problem.dropped(&block, exponentials * &share).cast(problem.values.dtype());
-            result.put(&block, weights.matmul(&block.keys_of(problem.values)).cast(self.dtype));
+            result.put(&block, weights.matmul(&block.keys_of(problem.values)).cast(problem.values.dtype()));
             peaks.push(peak);
             shares.push(share);
         }
@@ -76,14 +81,14 @@ impl Definition for Attention {
 
 impl Definition for Gradient<Attention> {
     fn outputs(&self, inputs: Operands<'_>) -> Outputs<Output> {
-        let ([queries, keys, values], [bias]) = unpack(&inputs[3..]);
+        let ([queries, keys, values], [bias]) = unpack(&inputs[4..]);
         let like = |input: &View| Output { dtype: values.dtype().widened(), ..Output::like(input) };
         let of_bias = bias.map(|bias| Output::row_major(values.dtype().widened(), bias.shape()));
         [queries, keys, values].map(like).into_iter().chain(of_bias).collect()
     }
 
     fn expand(&self, inputs: Operands<'_>, scalars: Operands<'_>, target: &Target) -> Outputs<View> {
-        let ([g, peaks, shares], problem) = (required(inputs), Problem::new(&self.0, &inputs[3..], scalars));
+        let ([g, _, peaks, shares], problem) = (required(inputs), Problem::new(&self.0, &inputs[4..], scalars));
         let (factors, last) = (problem.values.dtype(), self.0.shape.len() - 1);
         let g = g.cast(factors);
         let (mut to_queries, mut to_bias) = (problem.rows(), problem.rows());

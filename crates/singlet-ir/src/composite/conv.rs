@@ -32,9 +32,9 @@ impl Definition for Convolution {
         smallvec![Output::in_order(x.dtype(), &shape, &image_order(self.is_channels_last))]
     }
 
-    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, _: &Target) -> Outputs<View> {
+    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, target: &Target) -> Outputs<View> {
         let ([x, weight], [bias]) = unpack(inputs);
-        let y = self.apply(x, &weight.split_axis(0, self.groups));
+        let y = self.apply(x, &weight.split_axis(0, self.groups), target);
         smallvec![affine(y, None, bias.map(|bias| bias.with_axis(1).with_axis(1)).as_ref())]
     }
 }
@@ -50,19 +50,25 @@ impl Definition for Gradient<Convolution> {
         ]
     }
 
-    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, _: &Target) -> Outputs<View> {
+    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, target: &Target) -> Outputs<View> {
         let ([g, x, weight], Self(convolution)) = (required(inputs), self);
-        let to_x = convolution.input_gradient(g, &weight.split_axis(0, convolution.groups), x.shape());
-        let to_weight = convolution.filter_gradient(g, x).merged(0..2);
+        let to_x = convolution.input_gradient(g, &weight.split_axis(0, convolution.groups), x.shape(), target);
+        let to_weight = convolution.filter_gradient(g, x, target).merged(0..2);
         smallvec![to_x, to_weight, g.sum(&[0, 2, 3]).reshaped(&weight.shape()[..1])]
     }
 }
 
 /// Filters are `[groups, filters of a group, channels of a group, height, width]` here.
 impl Convolution {
-    /// The input as `[group, sample, window down, window across, channel, tap down, tap across]`.
-    fn taps(self, x: &View) -> View {
-        x.unfolded(2, &self.windows, 0.0).split_axis(1, self.groups).permuted(&[1, 0, 3, 5, 2, 4, 6])
+    /// The input as `[group, sample, window down, window across, channel, tap down, tap across]`, arranged further by
+    /// `arrange`, and then its masks. A GPU masks its loads at no cost, where a processor does better to pad a copy.
+    fn taps(self, x: &View, target: &Target, arrange: impl Fn(View) -> View) -> Vec<View> {
+        let unfolded = match target.is_hardware() && !x.is_empty() {
+            true => x.unfolded_with_masks(2, &self.windows),
+            false => vec![x.unfolded(2, &self.windows, 0.0)],
+        };
+        let grouped = |view: &View| view.split_axis(1, self.groups).permuted(&[1, 0, 3, 5, 2, 4, 6]);
+        unfolded.iter().map(|view| arrange(self.in_depth_order(&grouped(view)))).collect()
     }
 
     /// Taps or filters, with their last three axes in the order in which the input has them in memory.
@@ -72,40 +78,80 @@ impl Convolution {
         factor.permuted(&(0..channel).chain(depth.map(|axis| channel + axis)).collect::<Dims>())
     }
 
+    /// Whether to sum each output's terms directly. With one filter for each channel, a tile would have nothing to share.
+    fn is_direct(self, x: &View, filters: usize, target: &Target) -> bool {
+        let terms = self.windows.iter().fold(x.count(&[0, 1]), |terms, along| terms * along.count * along.taps);
+        let is_depthwise = self.groups > 1 && [x.shape()[1], filters] == [self.groups; 2];
+        // The terms are never stored, but they do need indices.
+        is_depthwise && target.is_hardware() && i32::try_from(terms).is_ok()
+    }
+
+    /// The windows of `[sample, channel, window down, tap down, window across, tap across]` times `other`, summed over `axes`.
+    fn depthwise(self, x: &View, other: &View, axes: &[usize]) -> View {
+        let summed = Arithmetic::of(x.dtype()).dtype();
+        // The order of the products in memory is the order in which a kernel walks them: its rows come last.
+        let (mut order, inner): (Dims, Dims) = match self.is_channels_last {
+            true => [0, 2, 4, 1, 3, 5].into_iter().partition(|axis| !axes.contains(axis)),
+            false => [0, 1, 2, 4, 3, 5].into_iter().partition(|axis| !axes.contains(axis)),
+        };
+        order.extend_from_slice(&inner);
+        let taps = x.unfolded(2, &self.windows, 0.0);
+        let [taps, other] =
+            [&taps, &other.broadcast(taps.shape())].map(|factor| factor.permuted(&order).copied_as(summed));
+        (taps * other).sum(&Dims::from_iter(order.len() - axes.len()..order.len())).unpermuted(&order)
+    }
+
     /// The result in the arithmetic type.
-    fn apply(self, x: &View, filters: &View) -> View {
+    fn apply(self, x: &View, filters: &View, target: &Target) -> View {
         let (samples, [height, width]) = (x.shape()[0], self.windows.map(|along| along.count));
-        let (taps, filters) = (self.in_depth_order(&self.taps(x)), self.in_depth_order(filters));
-        // Filters are read once for each tile of windows, so it pays to have them as a plain matrix.
-        let filters = if filters.layout.along(2..5).runs().len() > 1 { filters.copied() } else { filters };
+        if self.is_direct(x, filters.count(&[0, 1]), target) {
+            let filters = filters.without_axis(1).with_axis(3);
+            return self.depthwise(x, &filters, &[3, 5]).without_axis(5).without_axis(3);
+        }
+        // Filters are read once for each tile of windows, so it pays a processor to have them as a plain matrix.
+        let filters = self.in_depth_order(filters);
+        let is_scattered = filters.layout.along(2..5).runs().len() > 1;
+        let filters = if is_scattered && !target.is_hardware() { filters.copied() } else { filters };
         // Each product becomes [sample, group, filter, window down, window across].
         let y = if self.is_channels_last {
-            taps.contract(&filters, MatrixAxes { rows: 3, columns: 1, depth: 3 }).permuted(&[1, 0, 4, 2, 3])
+            let (taps, axes) = (self.taps(x, target, |taps| taps), MatrixAxes { rows: 3, columns: 1, depth: 3 });
+            View::contract_masked(&taps, &[filters], axes).permuted(&[1, 0, 4, 2, 3])
         } else if height * width < FEW_WINDOWS {
-            filters.contract(&taps, MatrixAxes { rows: 1, columns: 3, depth: 3 }).permuted(&[2, 0, 1, 3, 4])
+            let (taps, axes) = (self.taps(x, target, |taps| taps), MatrixAxes { rows: 1, columns: 3, depth: 3 });
+            View::contract_masked(&[filters], &taps, axes).permuted(&[2, 0, 1, 3, 4])
         } else {
             let filters = filters.broadcast(&[&[samples], filters.shape()].concat());
-            filters.contract(&taps.permuted(&[1, 0, 2, 3, 4, 5, 6]), MatrixAxes { rows: 1, columns: 2, depth: 3 })
+            let taps = self.taps(x, target, |taps| taps.permuted(&[1, 0, 2, 3, 4, 5, 6]));
+            View::contract_masked(&[filters], &taps, MatrixAxes { rows: 1, columns: 2, depth: 3 })
         };
         let order = if self.is_channels_last { [0, 3, 4, 1, 2] } else { [0, 1, 2, 3, 4] };
         y.permuted(&order).contiguous().unpermuted(&order).merged(1..3)
     }
 
-    fn filter_gradient(self, g: &View, x: &View) -> View {
+    fn filter_gradient(self, g: &View, x: &View, target: &Target) -> View {
+        if self.is_direct(x, g.shape()[1], target) {
+            let sums = self.depthwise(x, &g.with_axis(4).with_axis(3), &[0, 2, 4]);
+            return sums.without_axis(4).permuted(&[1, 0, 2, 3, 4]);
+        }
         let outputs = g.split_axis(1, self.groups).permuted(&[1, 2, 0, 3, 4]);
-        let inputs = self.in_depth_order(&self.taps(x)).permuted(&[0, 4, 5, 6, 1, 2, 3]);
-        let gradient = outputs.contract(&inputs, MatrixAxes { rows: 1, columns: 3, depth: 3 });
+        let inputs = self.taps(x, target, |taps| taps.permuted(&[0, 4, 5, 6, 1, 2, 3]));
+        let gradient = View::contract_masked(&[outputs], &inputs, MatrixAxes { rows: 1, columns: 3, depth: 3 });
         if self.is_channels_last { gradient.permuted(&[0, 1, 4, 2, 3]) } else { gradient }
     }
 
-    fn input_gradient(self, g: &View, filters: &View, shape: &[usize]) -> View {
+    fn input_gradient(self, g: &View, filters: &View, shape: &[usize], target: &Target) -> View {
         let [down, across] = [0, 1].map(|i| Phase::all(self.windows[i], shape[i + 2]));
         let transposed = filters.permuted(&[0, 2, 1, 3, 4]);
-        let mut gradient = View::zeros(shape, g.dtype()).copied_in(&image_order(self.is_channels_last));
+        let covered = |phases: &[Phase]| phases.iter().map(|phase| phase.windows.count).sum::<usize>();
+        let mut gradient = match (image_order(self.is_channels_last), [covered(&down), covered(&across)] == shape[2..])
+        {
+            (order, true) if !shape.contains(&0) => View::blank(shape, &order, g.dtype()),
+            (order, _) => View::zeros(shape, g.dtype()).copied_in(&order),
+        };
         for (down, across) in down.iter().flat_map(|down| across.iter().map(move |across| (down, across))) {
             let filters = transposed.with_layout(across.taps(&down.taps(&transposed.layout, 3), 4));
             let phase = Self { windows: [down.windows, across.windows], ..self };
-            let part = phase.apply(g, &filters).cast(g.dtype());
+            let part = phase.apply(g, &filters, target).cast(g.dtype());
             if part.shape() == shape {
                 return part;
             }

@@ -1,7 +1,7 @@
 //! The sliding windows that convolution and pooling share. They are strides, so they copy nothing but padding.
 
 use super::Frame;
-use crate::View;
+use crate::{Layout, View};
 
 /// The windows along one axis: tap `j` of window `o` is at `start + o * stride + j * dilation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,14 +39,35 @@ impl View {
     /// Replaces each axis from `first` on by two, `[windows, taps]`. Taps outside the array read `fill`.
     pub(super) fn unfolded(&self, first: usize, windows: &[Windows], fill: f64) -> Self {
         let frame = |(along, axis): (&Windows, usize)| Frame { axis, start: along.start, size: along.reach() };
-        let mut padded = self.framed(&windows.iter().zip(first..).map(frame).collect::<Vec<_>>(), fill);
+        self.framed(&windows.iter().zip(first..).map(frame).collect::<Vec<_>>(), fill).windowed(first, windows)
+    }
+
+    /// The same with no copy, for a factor of a product: a view that reaches outside the array, and then its masks.
+    pub(super) fn unfolded_with_masks(&self, first: usize, windows: &[Windows]) -> Vec<Self> {
+        let axes = || windows.iter().zip(first..);
+        let padded = axes().filter(|&(along, axis)| {
+            along.start < 0 || along.start + along.reach() as isize > self.shape()[axis] as isize
+        });
+        let masks = padded.map(|(_, axis)| {
+            let strides = (0..self.rank()).map(|other| isize::from(other == axis)).collect();
+            View::iota(&[self.shape()[axis]]).with_layout(Layout { shape: self.shape().into(), strides, offset: 0 })
+        });
+        let unfold = |mut view: Self| {
+            view.layout.offset += axes().map(|(along, axis)| along.start * view.layout.strides[axis]).sum::<isize>();
+            view.windowed(first, windows)
+        };
+        [self.clone()].into_iter().chain(masks).map(unfold).collect()
+    }
+
+    /// The windows of an array whose first element is their first tap.
+    fn windowed(mut self, first: usize, windows: &[Windows]) -> Self {
         for (index, along) in windows.iter().enumerate().rev() {
             let axis = first + index;
-            let between_taps = padded.layout.strides[axis] * along.dilation as isize;
-            let starts = padded.layout.slice(axis, 0, along.count, along.stride as isize);
-            padded.layout = starts.insert_axis(axis + 1, along.taps, between_taps);
+            let between_taps = self.layout.strides[axis] * along.dilation as isize;
+            let starts = self.layout.slice(axis, 0, along.count, along.stride as isize);
+            self.layout = starts.insert_axis(axis + 1, along.taps, between_taps);
         }
-        padded
+        self
     }
 }
 

@@ -1,5 +1,7 @@
 //! Records each primitive from operands of the usual shapes, by laying them out over the op's domain.
 
+use std::slice;
+
 use std::sync::Arc;
 
 use crate::{
@@ -111,19 +113,28 @@ impl View {
 
     /// The same for `[batch.., rows.., depth..]` and `[batch.., columns.., depth..]`, giving `[batch.., rows.., columns..]`.
     pub(crate) fn contract(&self, other: &Self, axes: MatrixAxes) -> Self {
-        let [_, rows, columns, _] = axes.ranges(self.rank() + axes.columns);
+        Self::contract_masked(slice::from_ref(self), slice::from_ref(other), axes)
+    }
+
+    /// The same for factors that are each followed by their masks, which have their shapes. See [`Op::Matmul`].
+    pub(crate) fn contract_masked(left: &[Self], right: &[Self], axes: MatrixAxes) -> Self {
+        let [_, rows, columns, _] = axes.ranges(left[0].rank() + axes.columns);
         let widen = |factor: &Self, at: usize, sizes: &[usize]| {
             let insert = |layout: Layout, &size: &usize| layout.insert_axis(at, size, 0);
             factor.with_layout(sizes.iter().rfold(factor.layout.clone(), insert))
         };
-        let left = widen(self, columns.start, &other.shape()[rows.start..][..axes.columns]);
-        Self::sum_of_products(left, widen(other, rows.start, &self.shape()[rows]), axes)
+        let (row_sizes, column_sizes) =
+            (&left[0].shape()[rows.clone()], &right[0].shape()[rows.start..][..axes.columns]);
+        let mut left = left.iter().map(|view| widen(view, columns.start, column_sizes));
+        let mut right = right.iter().map(|view| widen(view, rows.start, row_sizes));
+        Self::sum_of_products([left.next(), right.next()].into_iter().flatten().chain(left).chain(right), axes)
     }
 
-    /// The same for factors that have the product's whole domain as their shape.
-    pub(crate) fn sum_of_products(left: Self, right: Self, axes: MatrixAxes) -> Self {
-        let shape = Dims::from_slice(&left.shape()[..left.rank() - axes.depth]);
-        Self::computed(Op::Matmul(axes), Arithmetic::of(left.dtype()).dtype(), &shape, [left, right].into())
+    /// The same for two factors and then any masks, which all have the product's whole domain as their shape.
+    pub(crate) fn sum_of_products(inputs: impl IntoIterator<Item = Self>, axes: MatrixAxes) -> Self {
+        let inputs = Inputs::from_iter(inputs);
+        let shape = Dims::from_slice(&inputs[0].shape()[..inputs[0].rank() - axes.depth]);
+        Self::computed(Op::Matmul(axes), Arithmetic::of(inputs[0].dtype()).dtype(), &shape, inputs)
     }
 
     /// The element that `index` names along `axis`, for each position of `index`, which has this view's rank.

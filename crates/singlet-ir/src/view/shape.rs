@@ -98,4 +98,10 @@ impl View {
     pub fn dense(&self) -> Self {
         if self.is_dense() { self.clone() } else { self.copied_in(&self.layout.memory_order()) }
     }
+
+    /// The same with size 1 on the axes along which it is broadcast.
+    pub fn without_repeats(&self) -> Self {
+        let repeated = (0..self.rank()).filter(|&axis| self.layout.is_broadcast(axis));
+        repeated.fold(self.clone(), |view, axis| view.sliced(axis, 0..1))
+    }
 }

@@ -12,7 +12,7 @@ use singlet_ir::{DType, Error, Node, Result, State};
 use smallvec::SmallVec;
 
 use crate::dry_run::DryRun;
-use crate::expand::expand;
+use crate::expand::{Claimant, expand};
 use crate::lower::lower;
 use crate::outline::Outline;
 use crate::plan::{Launch, Plan, Step, Work};
@@ -193,7 +193,7 @@ impl Executor {
     pub fn kernels(&self, roots: &[Arc<Node>]) -> Result<Vec<Kernel>> {
         let _turn = self.turn.lock();
         let target = self.device().target();
-        let (graph, _) = expand(&Trace::of(roots)?.outline, target, &|_, _| None)?;
+        let (graph, _) = expand(&Trace::of(roots)?.outline, target, Claimant::NONE)?;
         let groups = fusion::groups(&graph, target, self.settings.fuse);
         Ok(groups.iter().map(|group| lower(&graph, group, target.limits.binding_bytes, |_| false).kernel).collect())
     }

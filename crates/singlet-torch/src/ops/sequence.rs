@@ -59,7 +59,9 @@ fn attention_backward(call: &Call) -> Result<Vec<Output>> {
     let ([queries, keys, values], options) = attention_operands(call)?;
     let (g, peaks, shares) = (call.floats(0)?, call.floats("logsumexp")?, call.floats("cum_seq_q")?);
     let options = options.dropout_key(call.int("max_q")? as u64);
-    let differentiate = || untracked::attention_backward(&g, [&peaks, &shares], [&queries, &keys, &values], options);
+    let result = call.floats("out")?;
+    let differentiate =
+        || untracked::attention_backward(&g, [&result, &peaks, &shares], [&queries, &keys, &values], options);
     let mut gradients = multiplying_in(queries.tensor.dtype(), differentiate)?.into_iter();
     let mut results = Vec::new();
     for (name, is_wanted) in ["query", "key", "value", "attn_bias"].into_iter().zip(call.ints("grad_input_mask")?) {

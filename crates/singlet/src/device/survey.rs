@@ -4,6 +4,7 @@ use std::iter::repeat;
 
 use rustc_hash::FxHashSet;
 use serde::Serialize;
+use singlet_gpu::Trial;
 use singlet_plan::Kernel;
 
 use super::samples::{SAMPLES, SIDE};
@@ -64,6 +65,18 @@ impl Device {
         kernels
             .filter(|(kernel, dtype)| seen.insert((kernel.family.name(), kernel.headline().0, *dtype)))
             .try_for_each(|(kernel, _)| gpu.compile_variants(&kernel))
+    }
+
+    /// Trials that between them take each path of each kernel variant that the device may use.
+    #[doc(hidden)]
+    pub fn trials(&self) -> Vec<Trial> {
+        self.0.gpu.iter().filter(|_| !self.is_dry_run()).flat_map(|gpu| gpu.trials()).collect()
+    }
+
+    /// Runs one of those, and returns what is wrong with its variant.
+    #[doc(hidden)]
+    pub fn run_trial(&self, trial: Trial) -> Result<Option<String>> {
+        self.0.gpu.as_ref().map_or(Ok(None), |gpu| gpu.run_trial(trial))
     }
 
     fn survey(&self) -> Result<Vec<(&'static str, DType, Vec<Kernel>)>> {

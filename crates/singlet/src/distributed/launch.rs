@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::collectives::Transport;
-use crate::{Adapter, AdapterKind, Result, adapters};
+use crate::{Adapter, Result, adapters};
 
 /// Where Open MPI, MPICH and its kin, MVAPICH and Slurm say how many processes they started.
 const SIZE_VARIABLES: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
@@ -70,8 +70,8 @@ pub(super) fn connect(job: Job) -> Result<Box<dyn Transport>> {
 /// The adapter that takes the place of the best one in a world of several, and why.
 pub fn adapter_of_this_rank() -> Option<(Option<usize>, String)> {
     let (&local_rank, adapters) = (LOCAL_RANK.get()?, adapters());
-    // One card can appear under several backends, and a software driver would hold up every card.
-    let class = |adapter: &Adapter| (adapter.backend.clone(), adapter.kind == AdapterKind::Software);
+    // One card can appear under several backends, and an integrated GPU or a software driver would hold up every card.
+    let class = |adapter: &Adapter| (adapter.backend.clone(), adapter.kind);
     let peers = adapters.iter().filter(|adapter| class(adapter) == class(&adapters[0]));
     let index = peers.cycle().nth(local_rank)?.index;
     Some((Some(index), format!("adapter {index} falls to local rank {local_rank}")))

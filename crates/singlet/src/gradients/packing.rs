@@ -72,14 +72,22 @@ impl Collector {
         })
     }
 
-    /// Takes the whole gradient of the variable `id`.
-    pub fn add(&mut self, id: u64, gradient: Tensor) {
-        let Some((place, _)) = self.awaited.remove(&id) else {
-            return self.alone.push(Pack { values: gradient, owners: Owners::One(id) });
-        };
-        let (values, _) = self.packed.get_mut(&place.array).expect("only packed variables are awaited");
-        let base = values.take().unwrap_or_else(|| gradient.blank(&[place.array_len], &[0]));
-        *values = Some(base.overwrite(|_| place.layout, &gradient));
+    /// Takes the whole gradients of some variables, each after its id.
+    pub fn add(&mut self, gradients: &[(u64, Tensor)]) {
+        let mut placed = Vec::new();
+        for (id, gradient) in gradients {
+            match self.awaited.remove(id) {
+                Some((place, _)) => placed.push((place, gradient)),
+                None => self.alone.push(Pack { values: gradient.clone(), owners: Owners::One(*id) }),
+            }
+        }
+        for together in placed.chunk_by(|(a, _), (b, _)| a.array == b.array) {
+            let (SlabPart { array, array_len, .. }, first) = &together[0];
+            let (values, _) = self.packed.get_mut(array).expect("only packed variables are awaited");
+            let base = values.take().unwrap_or_else(|| first.blank(&[*array_len], &[0]));
+            let parts: Vec<_> = together.iter().map(|(place, gradient)| (place.layout.clone(), *gradient)).collect();
+            *values = Some(base.overwrite_each(&parts));
+        }
     }
 
     pub fn finish(self) -> Gradients {

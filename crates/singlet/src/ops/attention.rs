@@ -64,7 +64,8 @@ impl Tensor {
         let _origin = Origin::forward("attention");
         let checked = Checked::new([self, keys, values], options)?;
         let (inputs, [result, peaks, shares]) = (checked.inputs(), checked.forward());
-        Ok(checked.backward([&peaks, &shares]).attach(result, &inputs[..4]))
+        let backward = checked.backward([&result, &peaks, &shares]);
+        Ok(backward.attach(result.clone(), &inputs[..4]).cast(checked.dtype))
     }
 
     /// Returns the shape of the scores.
@@ -107,25 +108,29 @@ pub fn attention(operands: [&Tensor; 3], options: AttentionOptions) -> Result<[T
     Ok(Checked::new(operands, options)?.forward())
 }
 
-/// The gradients of the queries, the keys, the values and, if there is one, the bias.
+/// The gradients of the queries, the keys, the values and, if there is one, the bias, from what [`attention`] gave.
 pub fn attention_backward(
     g: &Tensor,
-    statistics: [&Tensor; 2],
+    saved: [&Tensor; 3],
     operands: [&Tensor; 3],
     options: AttentionOptions,
 ) -> Result<Vec<Tensor>> {
     const OP: &str = "attention_backward";
     let checked = Checked::new(operands, options)?;
     let rows = |width: usize| [&checked.composite.shape[..checked.composite.shape.len() - 1], &[width]].concat();
-    Tensor::require_same_device(OP, &[g, statistics[0], statistics[1], operands[0]])?;
+    let [result, statistics @ ..] = saved;
+    Tensor::require_same_device(OP, &[g, result, statistics[0], statistics[1], operands[0]])?;
+    result.require_shape(OP, "the result", &rows(operands[2].size(-1)?))?;
     g.require_shape(OP, "the gradient", &rows(operands[2].size(-1)?))?;
     statistics.iter().try_for_each(|statistic| statistic.require_shape(OP, "a statistic", &rows(1)))?;
-    Ok(checked.backward(statistics).apply(g).into_vec())
+    Ok(checked.backward(saved).apply(g).into_vec())
 }
 
 /// A call whose operands have been checked and cast.
 struct Checked {
     composite: Attention,
+    /// Of the op's result.
+    dtype: DType,
     operands: [Tensor; 3],
     options: AttentionOptions,
     scalars: [Option<Scalar>; 5],
@@ -142,7 +147,8 @@ impl Checked {
         let scale = (scale != 1.0).then(|| Scalar::new(scale, dtype.widened()));
         let [low, high, chance, gain] = random::dropout_scalars(OP, options.dropout, options.dropout_key, dtype)?;
         Ok(Self {
-            composite: Attention { shape, is_causal: options.is_causal, dtype },
+            composite: Attention { shape, is_causal: options.is_causal },
+            dtype,
             operands: [queries, keys, values].map(|operand| operand.cast(factors)),
             options,
             scalars: [scale, low, high, chance, gain],
@@ -158,8 +164,8 @@ impl Checked {
         Tensor::call_for(self.composite.clone(), &self.inputs(), &self.scalars)
     }
 
-    fn backward<'a>(&'a self, statistics: [&'a Tensor; 2]) -> Backward<'a> {
-        let saved = [&statistics.map(Some)[..], &self.inputs()].concat();
+    fn backward<'a>(&'a self, outputs: [&'a Tensor; 3]) -> Backward<'a> {
+        let saved = [&outputs.map(Some)[..], &self.inputs()].concat();
         Backward::new(Gradient(self.composite.clone()), &saved, &self.scalars)
     }
 }
