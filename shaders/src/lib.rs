@@ -84,6 +84,17 @@ sources! {
     /// That of a bias.
     ATTENTION_TO_BIAS = "attention/backward.wgsl", "attention/to_bias.wgsl";
 
+    /// Sorts the groups of a line.
+    SORT = "lines/item.wgsl", "lines/sort.wgsl";
+    /// Merges their halves.
+    MERGE = "lines/item.wgsl", "lines/merge.wgsl";
+    /// Sums each of them.
+    TOTALS = "lines/item.wgsl", "lines/scan.wgsl", "lines/totals.wgsl";
+    /// Writes running sums.
+    RUNNING_SUMS = "lines/item.wgsl", "lines/scan.wgsl", "lines/running_sums.wgsl";
+    /// Sums the elements that share a key.
+    SEGMENT_SUMS = "lines/item.wgsl", "lines/segment_sums.wgsl";
+
     /// Measures the adapter's arithmetic.
     ROOFLINE_MULTIPLY_ADD = "roofline/multiply_add.wgsl";
     /// Measures its memory.

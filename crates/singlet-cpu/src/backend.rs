@@ -8,10 +8,11 @@ use pulp::Arch;
 use singlet_ir::composite::Operands;
 use singlet_ir::{Composite, DType, Error, Result, Target, host_vec};
 use singlet_plan::attention::Flash;
+use singlet_plan::lines::LinePass;
 use singlet_plan::{Arguments, Backend, Binding, Buffer, Family, Instruction, Kernel, Prepared, Unsupported};
 use smallvec::SmallVec;
 
-use crate::claims::Claim;
+use crate::claims::{Arrays, Claim};
 use crate::compile::compile;
 use crate::indexed::Lookup;
 use crate::launch::Launch;
@@ -50,6 +51,7 @@ enum Work {
     Matmul(Box<Matmul>),
     Lookup(Lookup),
     Attention(Flash, Box<Kernel>),
+    Lines(LinePass, Box<Kernel>),
 }
 
 impl Default for Cpu {
@@ -67,6 +69,21 @@ impl Cpu {
     /// Uses the widest vector instructions that the processor has.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A claim's operands, of which the inputs have offsets. `None` if an output is in the buffer of another operand.
+    fn arrays<'a>(
+        &self,
+        locked: &'a mut [MutexGuard<'_, Memory>],
+        places: &[usize],
+        offsets: &[isize],
+    ) -> Option<Arrays<'a>> {
+        let (inputs, outputs) = places.split_at_checked(offsets.len())?;
+        let mut unused: PerBuffer<_> = locked.iter_mut().map(|memory| Some(memory.bytes())).collect();
+        let outputs = outputs.iter().map(|&place| unused[place].take()).collect::<Option<_>>()?;
+        let readable: PerBuffer<Option<&[u8]>> = unused.into_iter().map(|bytes| Some(&*bytes?)).collect();
+        let inputs = inputs.iter().zip(offsets).map(|(&place, &offset)| Some((readable[place]?, offset)));
+        Some(Arrays { arch: self.arch, inputs: inputs.collect::<Option<_>>()?, outputs })
     }
 
     fn multiply(&self, matmul: &Matmul, launch: &Launch<'_>) -> Result<()> {
@@ -168,17 +185,14 @@ impl Backend for Cpu {
     fn launch(&self, kernel: &Prepared, arguments: &Arguments<'_>) -> Result<()> {
         let &Arguments { buffers, offsets, scalars } = arguments;
         let (mut locked, places) = lock_all(buffers)?;
+        if let Some(claim) = kernel.downcast_ref::<Claim>() {
+            let arrays =
+                self.arrays(&mut locked, &places, offsets).filter(|arrays| arrays.inputs.len() == claim.inputs);
+            return (claim.run)(arrays.ok_or_else(|| fault("a launch's arguments do not match its kernel"))?);
+        }
         let views: PerBuffer<View<'_>> = locked.iter_mut().map(|memory| memory.view()).collect();
         let buffers: PerBuffer<View<'_>> = places.iter().map(|&place| views[place]).collect();
         let mut launch = Launch { buffers: &buffers, offsets, scalars, points_are_independent: false };
-        if let Some(claim) = kernel.downcast_ref::<Claim>() {
-            return match (&buffers[..], offsets) {
-                (&[input, output], [_]) if !input.is_same(output) => {
-                    claim.run(&Launch { points_are_independent: true, ..launch })
-                }
-                _ => Err(fault("a launch's arguments do not match its kernel")),
-            };
-        }
         let kernel: &Compiled = kernel.downcast_ref().ok_or_else(|| fault("a kernel belongs to another device"))?;
         kernel.check(&launch)?;
         launch.points_are_independent =
@@ -187,6 +201,7 @@ impl Backend for Cpu {
             Work::Program(program) => program.run(self.arch, &launch),
             Work::Lookup(lookup) => lookup.run(self.arch, &launch),
             Work::Attention(flash, kernel) => crate::attention::run(*flash, kernel, &launch),
+            Work::Lines(pass, kernel) => crate::lines::run(*pass, kernel, &launch),
             Work::Matmul(matmul) => self.multiply(matmul, &launch)?,
         }
         Ok(())
@@ -200,6 +215,7 @@ impl Compiled {
             Family::Matmul { lhs, axes, .. } => Work::Matmul(Box::new(Matmul::new(kernel, lhs, axes)?)),
             Family::Gather(operands) | Family::ScatterAdd(operands) => Work::Lookup(Lookup::new(kernel, operands)?),
             Family::Attention(flash) => Work::Attention(flash, Box::new(kernel.clone())),
+            Family::Lines(pass) => Work::Lines(pass, Box::new(kernel.clone())),
         };
         // A masked operand is meant to reach outside its buffer.
         let reach = |operand: usize| {

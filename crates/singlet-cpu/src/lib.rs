@@ -2,17 +2,19 @@
 //!
 //! It is the fallback for what a GPU cannot run, and the reference for what it can. A map or a row kernel is cut into
 //! tiles (`tiling`) and compiled (`compile`) to a list of vectorised loops (`pointwise`, `rows`, `access`), which an
-//! interpreter runs on each tile (`program`). A matrix product (`matmul`) ends in such a map. Sorts
-//! and running sums have loops of their own (`claims`).
+//! interpreter runs on each tile (`program`). A matrix product (`matmul`) ends in such a map. Sorts,
+//! running sums, resampling and max pooling have loops of their own (`claims`).
 
 mod access;
 mod attention;
 mod backend;
 mod claims;
 mod compile;
+mod direct;
 mod halves;
 mod indexed;
 mod launch;
+mod lines;
 mod masked;
 mod math;
 mod matmul;

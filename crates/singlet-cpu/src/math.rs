@@ -4,6 +4,16 @@
 //! zero: a softmax would otherwise hand such values to every later product, which they slow a hundredfold. The
 //! polynomials are those of the WGSL math library.
 
+use std::ops::{Add, Mul};
+
+use bytemuck::Pod;
+
+/// f32 or f64.
+pub trait Float: Pod + Default + PartialEq + Send + Sync + Add<Output = Self> + Mul<Output = Self> {}
+
+impl Float for f32 {}
+impl Float for f64 {}
+
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use pulp::Simd;

@@ -9,6 +9,7 @@ use singlet_plan::{Binding, Family, Instruction, Kernel, Operand, Store, Unsuppo
 use smallvec::{SmallVec, smallvec};
 
 use crate::compile::compile;
+use crate::direct::Direct;
 use crate::launch::Launch;
 use crate::masked::MaskedCopy;
 use crate::memory::{self, Matrix, Memory};
@@ -26,19 +27,32 @@ const DEPTH: usize = 3;
 /// A multiple of what the library's innermost loop computes along either side.
 const TILE: usize = 64;
 
+/// Up to this many multiply-adds, a product takes less time than a call of the library.
+const MAX_TINY_PRODUCT: usize = 256;
+
 pub struct Matmul {
     /// Temporary buffers, in bytes. Each has a binding after the kernel's own, and an operand after its operands.
     pub temporaries: Vec<usize>,
     widenings: Vec<Program>,
     masked_copies: Vec<MaskedCopy>,
     arithmetic: Arithmetic,
+    method: Method,
+    epilogue: Option<Program>,
+}
+
+enum Method {
+    Library(Products),
+    Direct(Direct),
+}
+
+/// What the matrix library is given.
+struct Products {
     batch: usize,
     /// `[m, n, k]`.
     size: [usize; 3],
     lhs: Matrices,
     /// The right factor and the result of each product.
     products: Vec<[Matrices; 2]>,
-    epilogue: Option<Program>,
 }
 
 /// One matrix for each point of the batch.
@@ -65,24 +79,29 @@ impl Matmul {
         let sides = axes.ranges(kernel.shape.len());
         let (temporaries, widenings, masked_copies) = Default::default();
         let mut builder = Builder { kernel: kernel.clone(), sides, temporaries, widenings, masked_copies };
-        let (mut products, mut homes) = (Vec::new(), Vec::new());
-        for rhs in kernel.right_factors() {
-            let out = builder.place_product(lhs, rhs, arithmetic.dtype());
-            products.push([builder.factor(rhs, [DEPTH, COLUMNS], arithmetic)?, builder.matrices(out, [ROWS, COLUMNS])]);
-            homes.push((rhs, out));
-        }
-        let lhs = builder.factor(lhs, [ROWS, DEPTH], arithmetic)?;
-        let epilogue = epilogue(&builder.kernel, &homes);
         let [batch, size @ ..] = axes.sizes(&kernel.shape);
+        let mut homes = Vec::new();
+        let method = if let Some(rhs) = builder.direct_factor(lhs, batch, size) {
+            let home = home_of_product(kernel, [lhs, rhs], arithmetic.dtype());
+            homes.push((rhs, home.unwrap_or_else(|| builder.add_like_result(arithmetic.dtype()))));
+            Method::Direct(Direct::new(&builder.kernel, [lhs, rhs, homes[0].1]))
+        } else {
+            let mut products = Vec::new();
+            for rhs in kernel.right_factors() {
+                let out = builder.place_product(lhs, rhs, arithmetic.dtype());
+                products
+                    .push([builder.factor(rhs, [DEPTH, COLUMNS], arithmetic)?, builder.matrices(out, [ROWS, COLUMNS])]);
+                homes.push((rhs, out));
+            }
+            Method::Library(Products { batch, size, lhs: builder.factor(lhs, [ROWS, DEPTH], arithmetic)?, products })
+        };
+        let epilogue = epilogue(&builder.kernel, &homes);
         Ok(Self {
             temporaries: builder.temporaries,
             widenings: builder.widenings,
             masked_copies: builder.masked_copies,
             arithmetic,
-            batch,
-            size,
-            lhs,
-            products,
+            method,
             epilogue: if epilogue.stores.is_empty() { None } else { Some(compile(&epilogue)?) },
         })
     }
@@ -95,11 +114,17 @@ impl Matmul {
         let launch = &Launch { buffers: &buffers, offsets: &offsets, ..*launch };
         self.widenings.iter().for_each(|widening| widening.run(arch, launch));
         self.masked_copies.iter().for_each(|copy| copy.run(launch));
-        self.multiply(launch);
+        match (&self.method, self.arithmetic) {
+            (Method::Library(products), arithmetic) => products.multiply(arithmetic, launch),
+            (Method::Direct(direct), Arithmetic::F64) => direct.run::<f64>(arch, launch),
+            (Method::Direct(direct), _) => direct.run::<f32>(arch, launch),
+        }
         self.epilogue.iter().for_each(|epilogue| epilogue.run(arch, launch));
     }
+}
 
-    fn multiply(&self, launch: &Launch<'_>) {
+impl Products {
+    fn multiply(&self, arithmetic: Arithmetic, launch: &Launch<'_>) {
         let ([m, n, k], count) = (self.size, self.batch * self.products.len());
         let cycles = count as f32 * cycles_of_product(self.size);
         let [down, across] = grid([m, n], threads::deserved(cycles).div_ceil(count));
@@ -112,7 +137,7 @@ impl Matmul {
                 let lhs = self.lhs.at(launch, index).starting_at(rows.start, 0);
                 let rhs = rhs.at(launch, index).starting_at(0, columns.start);
                 let size = [rows.len(), columns.len(), k];
-                match self.arithmetic {
+                match arithmetic {
                     Arithmetic::F32 => memory::multiply::<f32>(size, out, lhs, rhs),
                     Arithmetic::F64 => memory::multiply::<f64>(size, out, lhs, rhs),
                     Arithmetic::I32 => multiply_integers(size, out, lhs, rhs),
@@ -217,6 +242,24 @@ impl Builder {
         let (mut shape, mut strides): (Dims, Strides) = self.kernel.shape.iter().map(|_| (1, 0)).unzip();
         order.iter().zip(dense.axes()).for_each(|(&axis, along)| (shape[axis], strides[axis]) = along);
         (self.add_temporary(dtype, dense.len(), strides), shape)
+    }
+
+    /// The right factor of a lone product that is better summed [directly](Direct): one of many tiny ones, or one with a
+    /// single row or column whose other factor would have to be laid out.
+    fn direct_factor(&self, lhs: usize, batch: usize, [m, n, k]: [usize; 3]) -> Option<usize> {
+        let [rhs] = self.kernel.right_factors().collect::<Vec<_>>()[..] else { return None };
+        let are_matrices = self.is_matrix(lhs, [ROWS, DEPTH]) && self.is_matrix(rhs, [DEPTH, COLUMNS]);
+        let gains = batch > 1 && (m * n * k <= MAX_TINY_PRODUCT || (m.min(n) == 1 && !are_matrices));
+        let is_float = |factor: usize| matches!(self.kernel.dtype_of(factor), DType::F32 | DType::F64);
+        (gains && is_float(lhs) && is_float(rhs) && self.kernel.masks.is_empty()).then_some(rhs)
+    }
+
+    /// Adds a buffer with an element for each outer point, in the order of the first result.
+    fn add_like_result(&mut self, dtype: DType) -> usize {
+        let result = self.kernel.layout_of(self.kernel.stores[0].operand, 0).along(0..self.kernel.outer_axes());
+        let mut strides = Layout::dense(&result.shape, &result.memory_order()).strides;
+        strides.resize(self.kernel.shape.len(), 0);
+        self.add_temporary(dtype, result.len(), strides)
     }
 
     /// The operand that holds a product until the program runs.

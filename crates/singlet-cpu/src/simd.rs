@@ -19,11 +19,11 @@ pub(crate) use vectorized;
 /// Calls a closure by reference. A call by value goes through a shim, which is not inlined.
 pub struct ByReference<F>(pub F);
 
-impl<F: Fn()> WithSimd for ByReference<F> {
+impl<F: FnMut()> WithSimd for ByReference<F> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) {
+    fn with_simd<S: Simd>(mut self, _: S) {
         self.0();
     }
 }

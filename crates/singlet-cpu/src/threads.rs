@@ -4,6 +4,9 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+use singlet_ir::Result;
+
 use crate::thread_pool;
 
 /// The cycles of work that pay for calling another thread, and for moving the operands to its cache.
@@ -45,6 +48,26 @@ pub fn share(count: usize, cycles: f32, worker: impl Fn(&Tasks) + Sync) {
     }
     let tasks = Tasks { next: AtomicUsize::new(0), count, batch: count.div_ceil(threads * BATCHES_PER_THREAD) };
     thread_pool::run(threads - 1, &|| worker(&tasks));
+}
+
+/// Calls `work` on each item, and returns the first error. All of them together take about `cycles`.
+pub fn for_each<I>(items: I, cycles: f32, work: impl Fn(I::Item) -> Result<()> + Sync) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    /// Enough items to hide the cost of the lock, and few enough to take no memory worth counting.
+    const MOST_AT_ONCE: usize = 256;
+    let (count, items, failure) = (items.len(), Mutex::new(items), OnceLock::new());
+    share(count, cycles, |tasks| {
+        let mut taken = Vec::new();
+        for batch in tasks.take() {
+            for first in batch.clone().step_by(MOST_AT_ONCE) {
+                taken.extend(items.lock().by_ref().take(MOST_AT_ONCE.min(batch.end - first)));
+                taken.drain(..).try_for_each(&work).unwrap_or_else(|error| _ = failure.set(error));
+            }
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// Maps `items` on every thread, for work that takes milliseconds an item. The results are in their order.

@@ -121,7 +121,7 @@ fn power_of_two_for(largest: &View) -> View {
 ///
 /// A GPU's scatter walks a line's entries in turn. With many entries and few choices, as in the gradient of T5's position
 /// bias, it is far quicker to sum for each choice the entries that name it.
-pub fn scatter(base: &View, index: &View, values: &View, target: &Target) -> Option<View> {
+pub fn scatter([base, index, values]: &[View; 3], target: &Target) -> Option<View> {
     let (entries, choices) = (base.rank() - 2, base.rank() - 1);
     let is_crowded = base.shape()[choices] <= MAX_SUMMED_CHOICES && base.shape()[entries] >= MIN_SUMMED_ENTRIES;
     let can_be_summed = base.dtype() != DType::Bool && i32::try_from(base.layout.len()).is_ok();

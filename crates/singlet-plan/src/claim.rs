@@ -24,9 +24,9 @@ pub enum Runner {
 
 /// The graph of an outline on `device`, and its claims, compiled. With `fuse` off there are none.
 pub fn expand_and_compile(outline: &Outline, device: &dyn Backend, fuse: bool) -> Result<(Graph, Vec<Claim>)> {
-    let expanded = |tiles_attention: bool| {
+    let expanded = |has_kernels: bool| {
         let ask = &|composite: &_, inputs: &_| device.claim(composite, inputs).filter(|_| fuse);
-        expand(outline, device.target(), Claimant { ask, tiles_attention })
+        expand(outline, device.target(), Claimant { ask, has_kernels })
     };
     let (graph, mut claims) = expanded(fuse)?;
     // Where a kernel cannot run, the definition is far better than a fallback to the CPU.

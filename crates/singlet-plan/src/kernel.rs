@@ -4,6 +4,7 @@ use singlet_ir::{Arithmetic, DType, Dims, Layout, MatrixAxes, Pointwise, Reducti
 use smallvec::SmallVec;
 
 use crate::attention::Flash;
+use crate::lines::LinePass;
 
 /// An index into [`Kernel::program`], standing for that instruction's result.
 pub type Register = usize;
@@ -70,6 +71,8 @@ pub enum Family {
     ScatterAdd(Indexed),
     /// A pass of flash attention. There is no program.
     Attention(Flash),
+    /// A pass of a sort, a running sum or a sorted scatter. There is no program.
+    Lines(LinePass),
 }
 
 /// The operands of a gather or a scatter.
@@ -160,6 +163,7 @@ impl Family {
             Self::Gather(_) => 1,
             Self::ScatterAdd(_) => 2,
             Self::Attention(flash) => flash.summed_axes + 3,
+            Self::Lines(_) => 3,
         }
     }
 
@@ -172,6 +176,7 @@ impl Family {
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
             Self::Attention(_) => "attention",
+            Self::Lines(pass) => pass.step.name(),
         }
     }
 }
@@ -216,6 +221,9 @@ impl Kernel {
 
     /// The number of points that the kernel visits. A gather or scatter jumps to its choice, and visits no other.
     pub fn work(&self) -> usize {
+        if let (Family::Lines(_), &[.., length, _, results]) = (self.family, &self.shape[..]) {
+            return self.outer_len() * length.max(results);
+        }
         let skipped = usize::from(matches!(self.family, Family::Gather(_) | Family::ScatterAdd(_)));
         self.shape[..self.shape.len() - skipped].iter().product()
     }
@@ -312,7 +320,7 @@ impl Kernel {
             Family::Matmul { lhs: operand, .. }
             | Family::Gather(Indexed { table: operand, .. })
             | Family::ScatterAdd(Indexed { table: operand, .. }) => (self.family.name(), self.dtype_of(operand)),
-            Family::Attention(_) => (self.family.name(), self.dtype_of(0)),
+            Family::Attention(_) | Family::Lines(_) => (self.family.name(), self.dtype_of(0)),
             Family::Map | Family::Rows { .. } => {
                 let named = self.program.iter().filter_map(|value| match value.instruction {
                     Instruction::Reduce(reduction, _) => Some((2, reduction.name(), value.dtype)),

@@ -19,6 +19,7 @@ mod graph;
 mod group;
 mod kernel;
 mod kernel_time;
+pub mod lines;
 mod lower;
 mod outline;
 mod passes;

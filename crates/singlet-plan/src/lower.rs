@@ -221,7 +221,7 @@ fn simplify_space(kernel: &mut Kernel) {
         }
         Family::Gather(_) => _ = merge_axes(kernel, [0..outer, outer..rank]),
         Family::ScatterAdd(_) => _ = merge_axes(kernel, [0..outer, outer..outer + 1, outer + 1..rank]),
-        Family::Attention(_) => unreachable!("no group becomes such a kernel"),
+        Family::Attention(_) | Family::Lines(_) => unreachable!("no group becomes such a kernel"),
     }
 }
 

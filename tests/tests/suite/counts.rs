@@ -2,7 +2,9 @@
 //!
 //! Each limit is within a tenth of what is measured.
 
-use singlet::{Card, DeviceOptions, Fallback, Precision, Selection};
+use singlet::{
+    Card, ConvOptions, DType, Device, DeviceOptions, Fallback, Precision, Result, Selection, Tensor, Variable,
+};
 use singlet_diagnostics::bench::{self, Layout, Measurement, PROBLEMS, Request};
 use singlet_tests::{device, options, skip, skips_gpus};
 
@@ -61,6 +63,50 @@ fn a_large_card_gets_flash_attention_masked_loads_and_overlapping_kernels() {
     assert!(resnet.dispatches_per_step <= 500, "{resnet:?}");
     let Some(transformer) = planned("transformer", Some(Card::H100)) else { return };
     assert!(transformer.barriers_per_step <= 143, "{transformer:?}");
+}
+
+/// The dispatches that an H100 needs for the results of `work`, which is given a maker of arrays that are in memory.
+fn dispatches_on_h100(work: impl Fn(&dyn Fn(&[usize]) -> Tensor) -> Result<Vec<Tensor>>) -> u64 {
+    let device: Device = DeviceOptions::new().device(Selection::Cpu).dry_run(true).plan_for(Card::H100).open().unwrap();
+    let array = |shape: &[usize]| Tensor::from_slice(&vec![0.0_f32; shape.iter().product()], shape, &device).unwrap();
+    let results = work(&array).unwrap();
+    Tensor::materialize(&Vec::from_iter(&results)).unwrap();
+    device.report().dispatches
+}
+
+#[test]
+fn sorts_running_sums_and_scatters_take_few_dispatches() {
+    if skips_gpus("the plans of sorts") {
+        return;
+    }
+    let top =
+        |shape: [usize; 2], k| dispatches_on_h100(|array| Ok(<[_; 2]>::from(array(&shape).topk(k, -1, true)?).into()));
+    let selections = [top([1000, 1024], 16), top([10, 50_257], 50), top([1, 4_000_000], 1000)];
+    assert_eq!((selections, top([1, 1_000_000], 1_000_000)), ([2, 3, 4], 11));
+    assert_eq!(dispatches_on_h100(|array| Ok(vec![array(&[1_000_000]).cumsum(0)?])), 3);
+    let edges = dispatches_on_h100(|array| {
+        let targets = array(&[1_000_000]).cast(DType::I32);
+        Ok(vec![array(&[100_000, 4]).index_add(0, &targets, &array(&[1_000_000, 4]), 1.0)?])
+    });
+    assert!(edges <= 18, "{edges}");
+}
+
+#[test]
+fn a_convolution_and_its_gradients_take_few_dispatches_whatever_the_stride() {
+    if skips_gpus("the plans of convolutions") {
+        return;
+    }
+    let sizes = [(3, 1, 1), (3, 2, 1), (4, 2, 1), (7, 2, 3), (7, 3, 3), (7, 4, 2), (16, 16, 0), (17, 16, 8), (2, 5, 0)];
+    for ((side, stride, padding), groups) in sizes.into_iter().flat_map(|sizes| [(sizes, 1), (sizes, 16)]) {
+        let count = dispatches_on_h100(|array| {
+            let inputs = [array(&[10, 16, 64, 64]), array(&[16, 16 / groups, side, side])].map(Variable::new);
+            let options = ConvOptions::new().stride([stride; 2]).padding([padding; 2]).groups(groups);
+            let y = inputs[0].value().conv2d(&inputs[1].value(), None, options)?;
+            let gradients = y.square()?.sum(.., false)?.backward()?;
+            Ok(inputs.iter().map(|input| gradients.get(input).unwrap()).collect())
+        });
+        assert!(count <= 12, "{count} for a side of {side}, a stride of {stride} and {groups} groups");
+    }
 }
 
 #[test]

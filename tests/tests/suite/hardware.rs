@@ -179,7 +179,7 @@ const TILED: &str = "matmul-workgroup-64";
 const BREAKAGES: [Breakage; 9] = [
     (
         TILED,
-        |text| text.replace("(packed);", "(packed).yxzw;"),
+        |text| text.replace("(packed);", "(packed).xxzw;"),
         |device| product([64, 64], [64, 64], [false, true], device),
     ),
     (TILED, |text| text.replace("rhs(at[3])", "rhs(at[2])"), |device| product([63, 61], [61, 65], [false; 2], device)),
@@ -241,5 +241,40 @@ fn each_broken_path_is_caught_at_first_use_and_by_check() -> Result<()> {
     let (dtypes, device) = ([DType::F32], options.open()?);
     let cases_alone = Check::new(&[], &dtypes, None).unwrap().runs(&Device::cpu());
     assert!(Check::new(&[], &dtypes, None).unwrap().runs(&device) > cases_alone + 50);
+    Ok(())
+}
+
+#[test]
+fn a_strided_convolution_has_the_gradient_of_its_windows() -> Result<()> {
+    if !device().is_cpu() {
+        skip("every stride of a convolution, whose schedule is the same on every device");
+        return Ok(());
+    }
+    let devices = [device().clone(), options().plan_for(Card::H100).open()?];
+    for case in 0..400_usize {
+        let pick =
+            |salt: usize, most: usize| (case * 2_654_435_761 + salt * salt * 40_503 * (case + 1)) % 1_000_003 % most;
+        let (side, stride, dilation, padding) = (1 + pick(1, 5), 1 + pick(2, 5), 1 + pick(3, 3), pick(4, 4));
+        let (groups, size) =
+            (1 + pick(5, 2), ((side - 1) * dilation + 1 + pick(6, 20)).saturating_sub(2 * padding).max(1));
+        let (device, channels) = (&devices[case % 2], groups * (1 + pick(7, 2)));
+        let x = Variable::new(sample(&[2, channels, size, size + 1], 1, device));
+        let weight = sample(&[channels, channels / groups, side, side], 2, device);
+        let options =
+            ConvOptions::new().stride([stride; 2]).dilation([dilation; 2]).padding([padding; 2]).groups(groups);
+        let convolve = |x: Tensor| if pick(8, 2) == 0 { x } else { x.channels_last()? }.conv2d(&weight, None, options);
+
+        // A convolution is linear, so its gradient times any input is the weighted sum of that input's result.
+        let y = convolve(x.value())?;
+        let (weights, probe) = (sample(y.shape(), 3, device), sample(x.value().shape(), 4, device));
+        let gradient = y.mul(&weights)?.sum(.., false)?.backward()?.get(&x).unwrap();
+        let [found, expected] =
+            [gradient.mul(&probe)?, convolve(probe)?.mul(&weights)?].map(|it| it.sum(.., false)?.item::<f32>());
+        let (found, expected) = (found?, expected?);
+        assert!(
+            (found - expected).abs() < 1e-3 * (1.0 + expected.abs()),
+            "{options:?} on {size}: {found} is not {expected}"
+        );
+    }
     Ok(())
 }

@@ -16,6 +16,7 @@ mod fallback;
 mod faults;
 mod hardware;
 mod known_faults;
+mod lines;
 mod llama;
 mod long;
 mod math;

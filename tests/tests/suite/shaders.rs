@@ -22,15 +22,16 @@ fn spirv_tool(program: &str, arguments: &[&str], file: &Path) -> Option<String> 
     Some(String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// naga gives every array type a stride, which Vulkan forbids in workgroup memory (VUID-StandaloneSpirv-None-10684).
-/// Drivers and wgpu overlook that, and `spirv-val` does not. No buffer of Singlet's holds an array of fixed length, so
-/// those need none.
+/// naga gives every array and struct a layout, which Vulkan forbids in workgroup memory, and from SPIR-V 1.5 on in private
+/// memory (VUID-StandaloneSpirv-None-10684). Drivers and wgpu overlook that, and `spirv-val` does not. So the module is
+/// marked as 1.4, and arrays of fixed length, which no buffer of Singlet's holds, lose their strides.
 fn without_idle_strides(binary: &[u8]) -> Vec<u8> {
     const HEADER_WORDS: usize = 5;
     const OP_TYPE_ARRAY: u32 = 28;
     const OP_DECORATE: u32 = 71;
     const ARRAY_STRIDE: u32 = 6;
-    let words: Vec<u32> = binary.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect();
+    let mut words: Vec<u32> = binary.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect();
+    words[1] = words[1].min(0x0001_0400);
     let (header, mut rest) = words.split_at(HEADER_WORDS);
     let instructions: Vec<&[u32]> = std::iter::from_fn(|| rest.split_off(..(*rest.first()? >> 16) as usize)).collect();
     let opcode = |instruction: &[u32]| instruction[0] & 0xffff;

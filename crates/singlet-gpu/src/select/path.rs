@@ -5,9 +5,10 @@ use std::fmt;
 
 use singlet_ir::{Arithmetic, DType};
 use singlet_plan::attention::{Flash, FlashPass, Role, Side};
+use singlet_plan::lines::Step;
 use singlet_plan::{Family, Kernel};
 
-use crate::shader::{Product, Reading};
+use crate::shader::{Product, Reading, lines_lie_across};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Path {
@@ -23,6 +24,7 @@ pub enum Kind {
     Rows { is_aligned: bool },
     Product { factors: [Reading; 2], result: DType },
     Attention { flash: Flash, is_aligned: bool, is_wide: bool },
+    Lines { step: Step, is_across: bool },
     Gather,
     ScatterAdd,
 }
@@ -39,6 +41,9 @@ impl Path {
             Family::Rows { .. } => (unusual(false), Kind::Rows { is_aligned }),
             Family::Gather(_) => (unusual(false), Kind::Gather),
             Family::ScatterAdd(_) => (unusual(false), Kind::ScatterAdd),
+            Family::Lines(pass) => {
+                (Some(kernel.dtype_of(0)), Kind::Lines { step: tried(pass.step), is_across: lines_lie_across(kernel) })
+            }
             Family::Matmul { .. } => {
                 let dtype = Product::of(kernel).dtype;
                 let summed = Arithmetic::of(dtype).dtype();
@@ -58,7 +63,7 @@ impl Path {
 
     /// Paths of every family that between them take each branch of the templates and each hook.
     pub fn covering() -> Vec<Self> {
-        use DType::{BF16, F16, F32, F64};
+        use DType::{BF16, F16, F32, F64, I32};
         let mut paths = Vec::new();
         for dtype in [F32, F16, BF16, F64] {
             let mut add = |kind: Kind| paths.push(Self { dtype, kind });
@@ -94,7 +99,26 @@ impl Path {
                 }
             }
         }
+        let sort = |has_positions| Step::Sort { keep: 0, tile: 0, descending: false, has_positions };
+        let mut steps = vec![(F32, sort(false)), (I32, sort(false)), (I32, sort(true)), (I32, Step::Merge { keep: 0 })];
+        for (dtype, is_reversed) in [(F32, false), (F32, true), (I32, false), (F64, true)] {
+            let scan = Step::Scan { is_reversed, has_carries: !is_reversed };
+            steps.extend([Step::Totals { is_reversed }, scan, Step::SegmentSums].map(|step| (dtype, step)));
+        }
+        for (dtype, step) in steps {
+            let is_across = step.is_reversed() || (dtype, step) == (F32, Step::SegmentSums);
+            paths.push(Self { dtype, kind: Kind::Lines { step: tried(step), is_across } });
+        }
         paths
+    }
+}
+
+/// A step with the sizes of its trial. Those of a sort make it fill its tile more than once.
+fn tried(step: Step) -> Step {
+    match step {
+        Step::Sort { has_positions, .. } => Step::Sort { keep: 101, tile: 256, descending: true, has_positions },
+        Step::Merge { .. } => Step::Merge { keep: 501 },
+        _ => step,
     }
 }
 
@@ -103,6 +127,10 @@ impl fmt::Display for Kind {
         let edges = |is_aligned: bool| if is_aligned { "aligned" } else { "ragged" };
         match *self {
             Self::Map { is_aligned } | Self::Rows { is_aligned } => f.write_str(edges(is_aligned)),
+            Self::Lines { step, is_across } => {
+                let names: Vec<_> = step.operands().iter().map(|operand| operand.0).collect();
+                write!(f, "{}, {}", names.join(" "), if is_across { "across" } else { "along" })
+            }
             Self::Gather | Self::ScatterAdd => f.write_str("ragged"),
             Self::Attention { flash, is_aligned, .. } => write!(f, "{:?}, {}", flash.pass, edges(is_aligned)),
             Self::Product { factors, .. } => {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use half::{bf16, f16};
 use singlet_ir::{Arithmetic, DType, Error, Layout, MatrixAxes, Pointwise, Reduction, Result};
 use singlet_plan::attention::{Flash, Role, Side};
+use singlet_plan::lines::{Axis, LinePass, Step};
 use singlet_plan::{
     Arguments, Backend, Binding, Family, Indexed, Instruction, Kernel, Mask, Operand, Prepared, Store, Value,
 };
@@ -17,6 +18,8 @@ use crate::shader::Reading;
 const GUARD: usize = 64;
 /// Whole numbers go from 1 to this, so their sums are exact and they are indices into an axis of one more.
 const LARGEST: u32 = 8;
+/// The elements of a line that is sorted or summed.
+const LINE: usize = 1301;
 const TIMINGS: usize = 3;
 
 /// The first operands each have a binding of their own.
@@ -68,6 +71,7 @@ impl SampleProblem {
                 let width = if is_wide { 72 } else { 24 } - usize::from(!is_aligned);
                 Self::attention(dtype, flash, [width, width - 4])
             }
+            Kind::Lines { step, is_across } => Self::lines(dtype, step, is_across),
             Kind::Gather => Self::indexed(Family::Gather, dtype, [5, 600], [[0, 1, 600], [1, 0, 0], [600, 1, 0]]),
             Kind::ScatterAdd => Self::indexed(Family::ScatterAdd, dtype, [77, 13], [[1, 77, 0], [0, 1, 0], [1, 0, 77]]),
         }
@@ -123,6 +127,28 @@ impl SampleProblem {
         let scale = flash.has_scale.then_some(1.5);
         let dropout = flash.has_dropout.then_some([5.0, -7.0, 0.75, 1.5]);
         Self { kernel, scalars: scale.into_iter().chain(dropout.into_iter().flatten()).collect() }
+    }
+
+    /// Three lines, whose last group is short.
+    fn lines(dtype: DType, step: Step, is_across: bool) -> Self {
+        let span = match step {
+            Step::Scan { has_carries: false, .. } => 2 * LINE,
+            Step::SegmentSums => 64,
+            _ => 512,
+        };
+        let pass = LinePass { step, span };
+        let arrays = step.operands().iter().map(|&(name, axis)| {
+            let size = match (axis, step) {
+                (Axis::Length, _) => LINE,
+                (Axis::Groups, _) => LINE.div_ceil(span),
+                (Axis::Results, Step::SegmentSums) => LARGEST as usize + 1,
+                (Axis::Results, _) => pass.kept(LINE),
+            };
+            let is_integer = matches!(name, "origin" | "key" | "position");
+            let order = if is_across && !is_integer { [1, 0] } else { [0, 1] };
+            (if is_integer { DType::I32 } else { dtype }, Layout::dense(&[3, size], &order), 4)
+        });
+        Self { kernel: pass.kernel(&arrays.collect::<Vec<_>>()), scalars: Vec::new() }
     }
 
     /// `max(x, y) * y`, through which a NaN must pass.
@@ -237,6 +263,7 @@ impl SampleProblem {
             match (self.kernel.family, binding, at) {
                 (Family::Map | Family::Rows { .. }, 0, 5) => f64::NAN,
                 (Family::Map, 0, 9) => f64::INFINITY,
+                (Family::Lines(pass), ..) => in_order(pass, binding, at % LINE).map_or(value, |key| key as f64),
                 _ if dtype == DType::Bool => f64::from(value > 2.0),
                 // Around 0 and small, so that no weight swamps the others.
                 (Family::Attention(_), ..) => (value - 4.0) / 4.0,
@@ -244,6 +271,16 @@ impl SampleProblem {
             }
         });
         encoded(elements, dtype)
+    }
+}
+
+/// The element at a position of a line, for the operands that a pass needs in some order.
+fn in_order(pass: LinePass, operand: usize, position: usize) -> Option<usize> {
+    match (pass.step, operand) {
+        (Step::Merge { .. }, 0) => Some(position % (pass.span / 2) / (3 + position / (pass.span / 2))),
+        (Step::Merge { .. }, 1) => Some(position),
+        (Step::SegmentSums, 1) => Some(position / 200 + 1),
+        _ => None,
     }
 }
 

@@ -5,7 +5,7 @@ use singlet_plan::Kernel;
 
 use crate::device::target::MATRIX_FEATURES;
 use crate::select::path::{Kind, Path};
-use crate::shader::{self, Attention, Matmul, Needs, Product, Rows, Shader};
+use crate::shader::{self, Attention, Lines, Matmul, Needs, Product, Rows, Shader, Sizes};
 
 /// llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
 const MAX_ITERATIONS: usize = 60_000;
@@ -25,6 +25,7 @@ enum Template {
     Rows(Rows),
     Matmul(Matmul),
     Attention(Attention),
+    Lines(Lines),
     Gather { threads: usize, run: usize },
     ScatterAdd { threads: usize, shares: usize },
 }
@@ -56,10 +57,17 @@ enum Shapes {
     RowsUpTo(usize),
     /// Neighbouring rows, and not the elements of one, are neighbours in memory.
     Columns,
+    /// A group of a line has at least this many elements, and neighbouring lines are few or lie apart.
+    GroupsFrom(usize),
 }
 
 const fn variant(name: &'static str, tuned_for: Class, shapes: Shapes, template: Template) -> Variant {
-    let declares_f64 = !matches!(template, Template::Matmul(Matmul::Cooperative { .. }) | Template::Attention(_));
+    let declares_f64 = !matches!(
+        template,
+        Template::Matmul(Matmul::Cooperative { .. })
+            | Template::Attention(_)
+            | Template::Lines(Lines::Sort { .. } | Lines::Merge { .. })
+    );
     Variant { name, template, tuned_for, shapes, declares_f64 }
 }
 
@@ -82,6 +90,10 @@ const fn workgroup(name: &'static str, shapes: Shapes, side: usize, spans: [usiz
 
 const fn register(name: &'static str, shapes: Shapes, rows: usize, columns: usize, shares: bool) -> Variant {
     variant(name, Class::Software, shapes, Template::Matmul(Matmul::Register { rows, columns, steps: 4, shares }))
+}
+
+const fn lines(name: &'static str, tuned_for: Class, shapes: Shapes, lines: Lines) -> Variant {
+    variant(name, tuned_for, shapes, Template::Lines(lines))
 }
 
 /// Within a family, the first variant that suits the device and the shape is picked; failing that, the first that can run.
@@ -120,6 +132,16 @@ pub static VARIANTS: &[Variant] = &[
     variant("attention-64", Class::Hardware, Shapes::FillsWithWorkgroups, Template::Attention(Attention { rows: 4 })),
     variant("attention-32", Class::Hardware, Shapes::Any, Template::Attention(Attention { rows: 2 })),
     variant("attention-16", Class::Hardware, Shapes::Any, Template::Attention(Attention { rows: 1 })),
+    lines("sort-8-lanes", Class::Software, Shapes::Any, Lines::Sort { threads: 8, capacity: 256 }),
+    lines("sort-32-lanes", Class::Hardware, Shapes::Any, Lines::Sort { threads: 32, capacity: 256 }),
+    lines("sort-256-lanes", Class::Hardware, Shapes::Any, Lines::Sort { threads: 256, capacity: 2048 }),
+    lines("sort-128-lanes", Class::Hardware, Shapes::Any, Lines::Sort { threads: 128, capacity: 1024 }),
+    lines("merge-short-runs", Class::Hardware, Shapes::Any, Lines::Merge { threads: 128, run: 8 }),
+    lines("merge-long-runs", Class::Software, Shapes::Any, Lines::Merge { threads: 8, run: 64 }),
+    lines("scan-256-lanes", Class::Hardware, Shapes::GroupsFrom(2048), Lines::Scan { threads: 256, lanes: 256 }),
+    lines("scan-32-lanes", Class::Hardware, Shapes::GroupsFrom(64), Lines::Scan { threads: 128, lanes: 32 }),
+    lines("scan-serial", Class::Any, Shapes::Any, Lines::Scan { threads: 32, lanes: 1 }),
+    lines("segment-sum", Class::Any, Shapes::Any, Lines::SegmentSums { threads: 64 }),
     variant("gather-short-runs", Class::Hardware, Shapes::Any, Template::Gather { threads: 128, run: 4 }),
     variant("gather-long-runs", Class::Software, Shapes::Any, Template::Gather { threads: 8, run: 64 }),
     variant("scatter-add-shared", Class::Hardware, Shapes::Any, Template::ScatterAdd { threads: 64, shares: 64 }),
@@ -134,6 +156,7 @@ impl Variant {
             Template::Rows(_) => "rows",
             Template::Matmul(_) => "matmul",
             Template::Attention(_) => "attention",
+            Template::Lines(lines) => lines.family(),
             Template::Gather { .. } => "gather",
             Template::ScatterAdd { .. } => "scatter_add",
         }
@@ -169,6 +192,9 @@ impl Variant {
                 return Some("it multiplies only f16".into());
             }
         }
+        if matches!(self.template, Template::Lines(lines) if !lines.holds(kernel)) {
+            return Some("its tile is too small".into());
+        }
         let Needs { invocations, workgroup_bytes, iterations } = match self.template {
             Template::Map { threads, .. } | Template::Gather { threads, .. } | Template::ScatterAdd { threads, .. } => {
                 Needs { invocations: threads, workgroup_bytes: 0, iterations: 0 }
@@ -176,6 +202,7 @@ impl Variant {
             Template::Rows(rows) => rows.needs(kernel),
             Template::Matmul(matmul) => matmul.needs(kernel, target),
             Template::Attention(attention) => attention.needs(kernel),
+            Template::Lines(lines) => lines.needs(kernel),
         };
         let limits = target.limits;
         let exceeds = |what: &str, needed: usize, limit: usize| {
@@ -224,6 +251,9 @@ impl Variant {
                 Some("the rows are too short for it")
             }
             &Shapes::RowsUpTo(length) if kernel.inner_len() > length => Some("the rows are too long for it"),
+            &Shapes::GroupsFrom(length) if !has_long_groups(kernel, length, target) => {
+                Some("the lines are too short, or lie across memory")
+            }
             Shapes::Columns if !reduces_columns(kernel) => Some("the rows are not columns in memory"),
             _ => None,
         })
@@ -268,6 +298,7 @@ impl Variant {
             Template::Rows(rows) => rows.write(writer),
             Template::Matmul(matmul) => matmul.write(writer),
             Template::Attention(attention) => attention.write(writer),
+            Template::Lines(lines) => lines.write(writer),
             Template::Gather { threads, run } => shader::indexed(writer, threads, run, 1),
             Template::ScatterAdd { threads, shares } => shader::indexed(writer, threads, 1, shares),
         }
@@ -303,6 +334,12 @@ fn has_few_long_rows(kernel: &Kernel, target: &Target) -> bool {
     kernel.outer_len() <= target.workgroups
         && kernel.inner_len() >= ELEMENTS_EACH * 1024
         && kernel.shape[kernel.shape.len() - 1] >= NEIGHBOURS
+}
+
+/// Lines that lie across memory are better given an invocation each, if they then make a workgroup for each compute unit.
+fn has_long_groups(kernel: &Kernel, length: usize, target: &Target) -> bool {
+    let fills_across = shader::lines_lie_across(kernel) && kernel.outer_len() >= 32 * target.compute_units();
+    Sizes::of(kernel).group_length() >= length && !fills_across
 }
 
 fn reduces_columns(kernel: &Kernel) -> bool {

@@ -6,6 +6,7 @@
 mod attention;
 mod factor;
 mod hooks;
+mod lines;
 mod map;
 mod matmul;
 mod program;
@@ -17,6 +18,7 @@ use std::fmt::Display;
 
 pub use attention::Attention;
 pub use factor::Reading;
+pub use lines::{Lines, Sizes, lines_lie_across};
 pub use map::{indexed, map};
 pub use matmul::{Matmul, Product};
 pub use rows::Rows;

@@ -17,6 +17,7 @@ mod lstm;
 mod norm;
 mod pad;
 mod pool;
+mod resample;
 mod scan;
 mod softmax;
 mod sort;
@@ -36,6 +37,7 @@ pub use self::lstm::Lstm;
 pub use self::norm::{Moments, Norm};
 pub use self::pad::{Frame, Pad};
 pub use self::pool::{Pool, Pooling};
+pub use self::resample::Resample;
 pub use self::scan::Scan;
 pub use self::softmax::Softmax;
 pub use self::sort::Sort;
@@ -123,6 +125,7 @@ composites! {
     Pad(Pad) = "pad",
     Pool(Pool) = "pool",
     PoolGradient(Gradient<Pool>) = "pool_backward",
+    Resample(Resample) = "resample",
     Scan(Scan) = "scan",
     Sgd(Sgd) = "sgd",
     Softmax(Softmax) = "softmax",

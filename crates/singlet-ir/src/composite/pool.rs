@@ -1,4 +1,4 @@
-//! Pooling. It goes across and then down, one axis at a time, with the axes in the order in which they lie in memory.
+//! Pooling. It goes one axis at a time, with the axes in the order in which they lie in memory.
 
 use smallvec::smallvec;
 
@@ -59,6 +59,11 @@ impl Definition for Pool {
 
     fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, _: &Target) -> Outputs<View> {
         let ([x], [down, across], order) = (required(inputs), self.along, image_order(self.is_channels_last));
+        if let Pooling::Adaptive(_) = down {
+            // Whole rows are cheaper to add than neighbours, so that is done while the array is large.
+            let (shortened, _) = down.apply(&x.permuted(&order), self.rows());
+            return smallvec![across.apply(&shortened, self.rows() + 1).0.unpermuted(&order)];
+        }
         let (narrowed, columns) = across.apply(&x.permuted(&order), self.rows() + 1);
         let (y, rows) = down.apply(&narrowed, self.rows());
         [y].into_iter().chain(columns).chain(rows).map(|output| output.unpermuted(&order)).collect()
@@ -75,6 +80,10 @@ impl Definition for Gradient<Pool> {
         let Pool { along: [down, across], size: [height, width], is_channels_last } = self.0;
         let (([g], winners), order) = (unpack(inputs), image_order(is_channels_last));
         let [columns, rows] = winners.map(|winners| Some(winners?.permuted(&order)));
+        if let Pooling::Adaptive(_) = down {
+            let to_shortened = across.gradient(&g.permuted(&order), None, self.0.rows() + 1, width);
+            return smallvec![down.gradient(&to_shortened, None, self.0.rows(), height).unpermuted(&order)];
+        }
         let to_narrowed = down.gradient(&g.permuted(&order), rows, self.0.rows(), height);
         smallvec![across.gradient(&to_narrowed, columns, self.0.rows() + 1, width).unpermuted(&order)]
     }
@@ -105,9 +114,8 @@ impl Pooling {
                 x.split_axis(axis, count).mean(&[axis + 1])
             }
             Self::Adaptive(count) => {
-                let ranges = Ranges::new(x, axis, size, count);
-                let taps = x.gather(axis, &ranges.index).reshaped(&ranges.shape);
-                ranges.is_within.select(taps, 0.0).sum(&[axis + 1]) / ranges.lengths
+                let ranges = Ranges::new(size, count);
+                return (ranges.sums(x, axis) / ranges.lengths(x, axis), None);
             }
         };
         (means.without_axis(axis + 1), None)
@@ -128,14 +136,14 @@ impl Pooling {
                     (Spread::new(axis, windows, size), g / divisors(g, axis, size, windows, counts_padding));
                 spread.sum(&g, &spread.offsets(&g).lt(windows.taps))
             }
-            Self::Adaptive(count) if count > 0 && size.is_multiple_of(count) => {
+            Self::Adaptive(0) => View::zeros(&shape, g.dtype()),
+            Self::Adaptive(count) if size.is_multiple_of(count) => {
                 let shares = g / (size / count);
                 shares.with_layout(shares.layout.insert_axis(axis + 1, size / count, 0)).reshaped(&shape)
             }
             Self::Adaptive(count) => {
-                let ranges = Ranges::new(g, axis, size, count);
-                let shares = ranges.is_within.select(g.with_axis(axis + 1) / ranges.lengths, 0.0);
-                View::zeros(&shape, g.dtype()).scatter_add(axis, &ranges.index, &shares.merged(axis..axis + 2))
+                // Range `i` covers position `p` just if range `p` of the map the other way round covers `i`.
+                Ranges::new(count, size).sums(&(g / Ranges::new(size, count).lengths(g, axis)), axis)
             }
         }
     }
@@ -161,28 +169,29 @@ fn divisors(pooled: &View, axis: usize, size: usize, windows: Windows, counts_pa
     (&starts + windows.taps).minimum(size as isize + margin) - starts.maximum(-margin)
 }
 
-/// Ranges of unequal length along an axis, treated as if they were all as long as the longest.
+/// `count` ranges that cover `size` positions. Range `i` goes from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`.
 struct Ranges {
-    /// With `[range, tap]` in place of the axis.
-    shape: Dims,
-    /// Each tap's position, with those two axes merged.
-    index: View,
-    is_within: View,
-    lengths: View,
+    size: usize,
+    /// Both are columns.
+    starts: View,
+    ends: View,
 }
 
 impl Ranges {
-    /// Range `i` goes from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`. The other axes are `like`'s.
-    fn new(like: &View, axis: usize, size: usize, count: usize) -> Self {
-        let mut shape = Dims::from_slice(like.shape());
-        shape[axis] = count;
-        shape.insert(axis + 1, size / count.max(1) + 2);
-        let grid = View::zeros(&shape, DType::I32);
-        let scaled = grid.positions(axis) * size;
-        let (starts, ends) = (&scaled / count, (scaled + (size - 1)) / count + 1.0);
-        let positions = &starts + grid.positions(axis + 1);
-        let index = positions.minimum(size - 1).merged(axis..axis + 2).broadcast(grid.merged(axis..axis + 2).shape());
-        Self { shape, index, is_within: positions.lt(&ends), lengths: ends - starts }
+    fn new(size: usize, count: usize) -> Self {
+        let scaled = View::iota(&[count, 1]) * size;
+        Self { size, starts: &scaled / count, ends: (scaled + (size - 1)) / count + 1.0 }
+    }
+
+    /// Each range's length, along `axis` of an array with the rank of `like`.
+    fn lengths(&self, like: &View, axis: usize) -> View {
+        (&self.ends - &self.starts).reshaped(&[&self.starts.shape()[..1], &vec![1; like.rank() - axis - 1]].concat())
+    }
+
+    fn sums(&self, x: &View, axis: usize) -> View {
+        let longest = self.size / self.starts.shape()[0].max(1) + 2;
+        let positions = &self.starts + View::iota(&[1, longest]);
+        x.resampled(axis, positions.minimum(self.size - 1), positions.lt(&self.ends).cast(x.dtype()))
     }
 }
 

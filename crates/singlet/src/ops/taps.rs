@@ -3,6 +3,8 @@
 //! Interpolation, padding and average pooling are such maps, and their gradients are the transposed tables. So neither
 //! direction needs a scatter.
 
+use singlet_ir::composite::Resample;
+
 use crate::{DType, Result, Tensor};
 
 /// A sparse matrix.
@@ -28,8 +30,12 @@ impl Taps {
         if !x.shape().ends_with(&sizes) || !(x.dtype().is_float() || tables.iter().all(Self::only_copies)) {
             return Err(Tensor::refuse("resample", &[x], format!("it needs floats whose last axes are {sizes:?}")));
         }
-        let mut along = (0..x.rank()).rev().zip(tables.iter().rev());
-        Ok(along.try_fold(x.detach(), |y, (axis, taps)| taps.apply(&y, axis))?.cast(x.dtype()))
+        let mut along: Vec<_> = (x.rank() - tables.len()..).zip(tables).collect();
+        // The last axis costs the most for each element, so it is done while the array is small.
+        if tables.last().is_some_and(|last| last.rows.len() >= last.inputs) {
+            along.reverse();
+        }
+        Ok(along.into_iter().try_fold(x.detach(), |y, (axis, taps)| taps.apply(&y, axis))?.cast(x.dtype()))
     }
 
     /// Each output is the input at one of these positions.
@@ -88,21 +94,18 @@ impl Taps {
     }
 
     fn apply_row_major(&self, x: &Tensor, axis: usize) -> Result<Tensor> {
-        let (taps, dim) = (self.gather(x, axis)?, axis as isize + 1);
         if self.only_copies() {
-            return taps.squeeze(dim);
+            return self.gather(x, axis)?.squeeze(axis as isize + 1);
         }
-        let shape = [&[self.rows.len(), self.width()][..], &vec![1; x.rank() - axis - 1]].concat();
-        let weights: Vec<_> = self.padded().map(|tap| tap.1).collect();
+        let (x, shape) = (x.widened(), [self.rows.len(), self.width()]);
+        Tensor::checked_len("resample", &[x.len() / self.inputs.max(1), shape[0], shape[1]])?;
+        let (positions, weights): (Vec<_>, Vec<_>) = self.padded().unzip();
+        let positions = Tensor::from_slice(&positions, &shape, x.device())?;
         let weights = match x.dtype() {
             DType::F64 => Tensor::from_slice(&weights, &shape, x.device())?,
-            _ => Tensor::from_slice(
-                &weights.iter().map(|&weight| weight as f32).collect::<Vec<_>>(),
-                &shape,
-                x.device(),
-            )?,
+            _ => Tensor::from_slice(&Vec::from_iter(weights.iter().map(|&it| it as f32)), &shape, x.device())?,
         };
-        // An infinity must not turn the outputs that give it no weight into NaN.
-        weights.eq(0.0)?.select(0.0, taps.mul(&weights)?)?.sum(dim, false)
+        let [y] = Tensor::call_for(Resample { axis }, &[Some(&x), Some(&positions), Some(&weights)], &[]);
+        Ok(y)
     }
 }

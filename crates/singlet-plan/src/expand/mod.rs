@@ -4,6 +4,8 @@
 //! is replaced by its stages, and an update with too many parts by several. Definitions and stages are recorded like any
 //! op, on *stand-ins* for their operands, and the new nodes are then expanded in turn.
 
+mod kernels;
+
 use rustc_hash::FxHashMap;
 use singlet_ir::composite::{Operands, Output};
 use singlet_ir::{
@@ -11,7 +13,6 @@ use singlet_ir::{
 };
 
 use crate::Prepared;
-use crate::attention::{FlashCall, Role};
 use crate::claim::{Claim, Runner};
 use crate::graph::{Definition, Edge, Entry, Graph, Number, Offset, ValueId, alignment_of};
 use crate::outline::{Array, Item, Outline};
@@ -24,12 +25,12 @@ const MAX_PARTS: usize = 8;
 pub struct Claimant<'a> {
     /// Asks a backend for a kernel of its own. See [`Backend::claim`](crate::Backend::claim).
     pub ask: &'a dyn Fn(&Composite, Operands<'_>) -> Option<Prepared>,
-    /// Whether attention gets the kernels of [`attention`](crate::attention) where they suit.
-    pub tiles_attention: bool,
+    /// Whether the kernels of [`attention`](crate::attention) and [`lines`](crate::lines) are used where they suit.
+    pub has_kernels: bool,
 }
 
 impl Claimant<'_> {
-    pub const NONE: Self = Self { ask: &|_, _| None, tiles_attention: false };
+    pub const NONE: Self = Self { ask: &|_, _| None, has_kernels: false };
 }
 
 /// A composite with its operands.
@@ -38,6 +39,13 @@ struct Application {
     composite: Composite,
     inputs: Vec<Option<Edge>>,
     scalars: Vec<Option<(DType, Number)>>,
+}
+
+impl Application {
+    fn claim(&self, runner: Runner) -> Claim {
+        let scalars = self.scalars.iter().flatten().map(|&(_, number)| number).collect();
+        Claim { name: self.composite.name(), runner, scalars }
+    }
 }
 
 /// The value of each output of a composite, unless it is empty.
@@ -116,7 +124,8 @@ impl Expander<'_> {
             Op::Matmul(axes) => stages::product(&Vec::from_iter((0..inputs.len()).map(stand_in)), axes, self.target),
             // Under an offset, the rest of the array would have no view.
             Op::ScatterAdd if inputs[0].offset.is_none() => {
-                stages::scatter(&stand_in(0), &stand_in(1), &stand_in(2), self.target)
+                let operands = [0, 1, 2].map(stand_in);
+                stages::scatter(&operands, self.target).or_else(|| self.sorted_scatter(&operands, &mut known))
             }
             Op::SliceUpdate => return self.update(&inputs, dtype, len),
             _ => None,
@@ -143,41 +152,19 @@ impl Expander<'_> {
     }
 
     /// The first outputs of a call, as far as kernels of its own give them.
-    fn claimed(&mut self, call: &Application, arrays: Operands<'_>, declared: &[Output], known: &Known) -> Values {
-        let Application { composite, inputs, scalars } = call;
-        if let Some(prepared) = (self.claimant.ask)(composite, arrays) {
-            return self.claim(call, Runner::Backend(prepared), inputs.iter().flatten().cloned().collect(), declared);
-        }
-        let has_scalar = |index: usize| scalars.get(index).is_some_and(Option::is_some);
-        let flash = FlashCall::of(composite, arrays, declared, has_scalar, self.target);
-        let Some(flash) = flash.filter(|_| self.claimant.tiles_attention) else { return Values::new() };
-
-        let mut edges: Vec<(Role, Edge)> =
-            flash.inputs.iter().zip(inputs).filter_map(|(&role, edge)| Some((role, edge.clone()?))).collect();
-        if let Some(deltas) = flash.deltas(arrays) {
-            let value = self.import(std::slice::from_ref(&deltas), known.clone(), &[])[0];
-            edges.push((Role::Deltas, whole(value, deltas.shape())));
-        }
-        let edge = |role: Role| &edges.iter().find(|edge| edge.0 == role).expect("the call has this input").1;
-        let mut values = Values::new();
-        for pass in flash.passes {
-            let roles = pass.pass.outputs();
-            let outputs = &declared[values.len()..][..roles.len()];
-            let kernel = pass.kernel(flash.scores, |role| match roles.iter().position(|&output| output == role) {
-                Some(at) => (outputs[at].dtype, outputs[at].layout.clone(), alignment_of(0)),
-                None => (self.graph[edge(role).value].dtype, edge(role).layout.clone(), edge(role).alignment),
-            });
-            let inputs = pass.inputs().map(|role| edge(role).clone()).collect();
-            values.extend(self.claim(call, Runner::Kernel(Box::new(kernel), Vec::new()), inputs, outputs));
-        }
-        values
+    fn claimed(&mut self, call: &Application, arrays: Operands<'_>, declared: &[Output], known: &mut Known) -> Values {
+        let Some(prepared) = (self.claimant.ask)(&call.composite, arrays) else {
+            return self.own_kernels(call, arrays, declared, known);
+        };
+        let inputs = call.inputs.iter().flatten().cloned().collect();
+        self.claim(call.claim(Runner::Backend(prepared)), inputs, declared).into_iter().map(Some).collect()
     }
 
-    fn claim(&mut self, call: &Application, runner: Runner, inputs: Vec<Edge>, outputs: &[Output]) -> Values {
-        let (claim, scalars) = (self.claims.len(), call.scalars.iter().flatten().map(|&(_, number)| number).collect());
-        self.claims.push(Claim { name: call.composite.name(), runner, scalars });
-        let definition = || Definition::Claimed(claim, inputs.clone());
-        outputs.iter().map(|output| Some(self.push(definition(), output.dtype, output.layout.len()))).collect()
+    fn claim(&mut self, claim: Claim, inputs: Vec<Edge>, outputs: &[Output]) -> Vec<ValueId> {
+        let number = self.claims.len();
+        self.claims.push(claim);
+        let definition = || Definition::Claimed(number, inputs.clone());
+        outputs.iter().map(|output| self.push(definition(), output.dtype, output.layout.len())).collect()
     }
 
     fn call(&mut self, call: &Application) -> Values {
@@ -187,7 +174,7 @@ impl Expander<'_> {
         let declared = composite.outputs(&arrays);
         let is_empty =
             declared.iter().any(|output| output.layout.is_empty()) || arrays.iter().flatten().any(View::is_empty);
-        let mut values = if is_empty { Values::new() } else { self.claimed(call, &arrays, &declared, &known) };
+        let mut values = if is_empty { Values::new() } else { self.claimed(call, &arrays, &declared, &mut known) };
         if values.len() == declared.len() {
             return values;
         }
