@@ -34,6 +34,7 @@ mod autocast;
 mod autograd;
 pub mod checkpoint;
 mod custom;
+pub mod data;
 mod device;
 pub mod distributed;
 mod gradients;
@@ -47,6 +48,7 @@ mod recompute;
 mod replay;
 pub mod safetensors;
 mod scope;
+mod substitution;
 mod tensor;
 pub mod testing;
 #[doc(hidden)]

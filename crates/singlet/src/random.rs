@@ -50,6 +50,11 @@ pub fn preserving_state<T>(work: impl FnOnce() -> T) -> T {
     with_setting(&STATE, STATE.get(), work)
 }
 
+/// Runs `work` with random numbers from `seed`, and leaves this thread's and any new thread's as they were.
+pub fn with_seed<T>(seed: u64, work: impl FnOnce() -> T) -> T {
+    with_setting(&STATE, Some((seed, 0)), work)
+}
+
 /// The first stream has the seed itself. The others' are hashed, which keeps them apart from the seeds that people choose.
 fn seed_of_new_stream() -> u64 {
     let (seed, taken) = &mut *STREAMS.lock();
@@ -64,7 +69,7 @@ fn scramble(word: u64) -> u64 {
     word ^ (word >> 31)
 }
 
-fn key(seed: u64, draw: u64) -> u64 {
+pub fn key(seed: u64, draw: u64) -> u64 {
     scramble(scramble(seed).wrapping_add(draw))
 }
 

@@ -9,6 +9,7 @@ use singlet_ir::Node;
 use crate::autograd::Record;
 use crate::recompute::note_parameter;
 use crate::replay::log;
+use crate::substitution::{Substitutes, clone_or_substitute};
 use crate::{Device, Result, Tensor};
 
 thread_local! {
@@ -18,8 +19,8 @@ thread_local! {
 
 /// A shared cell that holds a weight, a running statistic or an optimizer's state. It is the only mutable thing.
 ///
-/// Clones are the same variable: that is how weights are tied, and how gradients are looked up.
-#[derive(Clone)]
+/// Clones are the same variable: that is how weights are tied, and how gradients are looked up. For one of its own,
+/// use [`deep_copy`](crate::nn::Module::deep_copy).
 pub struct Variable(Arc<Cell>);
 
 struct Cell {
@@ -86,6 +87,13 @@ impl Variable {
         self.0.leaf.id
     }
 
+    /// Makes a new variable with this one's value, as its substitute. They share the memory until either is assigned.
+    pub(crate) fn add_copy_to(&self, substitutes: &mut Substitutes) {
+        let copy = Self::new(self.value());
+        copy.set_trainable(self.is_trainable());
+        substitutes.insert(&self.0, copy.0);
+    }
+
     /// Replaces the value with an untracked one, whatever it is.
     pub(crate) fn rebind(&self, value: Tensor) {
         if value.is_pending() {
@@ -108,6 +116,12 @@ impl Variable {
             });
         });
         nodes
+    }
+}
+
+impl Clone for Variable {
+    fn clone(&self) -> Self {
+        Self(clone_or_substitute(&self.0))
     }
 }
 

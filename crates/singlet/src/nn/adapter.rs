@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::substitution::{Substitutes, clone_or_substitute};
 use crate::{DType, Result, Tensor, Variable, autocast};
 
 #[derive(Clone, Debug)]
@@ -16,7 +17,7 @@ pub struct Adapter {
 }
 
 /// A layer and its clones share one.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct AdapterSlot(Arc<Mutex<Option<Adapter>>>);
 
 impl AdapterSlot {
@@ -26,6 +27,18 @@ impl AdapterSlot {
 
     pub fn set(&self, adapter: Option<Adapter>) {
         *self.0.lock() = adapter;
+    }
+
+    /// Makes a new slot as this one's substitute. Its adapter has the substitutes of this one's variables.
+    pub(crate) fn add_copy_to(&self, substitutes: &mut Substitutes) {
+        let adapter = substitutes.apply(|| self.get());
+        substitutes.insert(&self.0, Arc::new(Mutex::new(adapter)));
+    }
+}
+
+impl Clone for AdapterSlot {
+    fn clone(&self) -> Self {
+        Self(clone_or_substitute(&self.0))
     }
 }
 

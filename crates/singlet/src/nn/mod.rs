@@ -1,9 +1,12 @@
 //! Layers, with PyTorch's initialisation and parameter names, and the [`Module`] trait that lists their variables.
+//!
+//! A `clone` of a layer shares its weights. [`Module::deep_copy`] copies them.
 
 mod adapter;
 mod attention;
 mod batch_norm;
 mod conv;
+mod copy;
 mod dropout;
 mod embedding;
 mod gru;
@@ -12,6 +15,7 @@ mod lora;
 mod lstm;
 mod module;
 mod norm;
+mod partial_state;
 mod pool;
 mod recurrent;
 #[cfg(test)]
@@ -28,6 +32,7 @@ pub use lora::Lora;
 pub use lstm::{Lstm, LstmCell};
 pub use module::{Module, Visitor};
 pub use norm::{GroupNorm, LayerNorm, RmsNorm};
+pub use partial_state::IncompatibleKeys;
 pub use pool::{AdaptiveAvgPool2d, AvgPool2d, MaxPool2d};
 pub use recurrent::RecurrentOptions;
 pub use singlet_derive::Module;

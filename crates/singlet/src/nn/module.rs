@@ -5,9 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustc_hash::FxHashSet;
 
 use super::adapter::AdapterSlot;
+use super::{IncompatibleKeys, copy, partial_state};
+use crate::substitution::{Substitutes, clone_or_substitute};
 use crate::{DType, Error, Result, Tensor, Variable};
 
 /// Something that owns variables, and can name them. It is usually [derived](macro@super::Module).
+///
+/// A `clone` of a layer or a module shares its weights: training one trains both. [`deep_copy`](Self::deep_copy) makes
+/// one with weights of its own.
 ///
 /// ```
 /// use singlet::nn::{Linear, Module};
@@ -50,6 +55,7 @@ pub trait Module {
     /// Gives each parameter and buffer the value of its name, in its own dtype and on its own device.
     ///
     /// A name that is missing or unknown, or a wrong shape, is an error, and then nothing has changed.
+    /// [`load_state_partial`](Self::load_state_partial) tolerates such names.
     fn load_state(&self, state: &BTreeMap<String, Tensor>) -> Result<()> {
         let refuse = |reason: String| Error::Argument { op: "load_state", operands: String::new(), reason };
         let Visitor { found, aliases, .. } = Visitor::of(self);
@@ -71,6 +77,37 @@ pub trait Module {
         });
         let values = values.collect::<Result<Vec<_>>>()?;
         found.iter().zip(values).try_for_each(|(found, value)| found.variable.assign(&value))
+    }
+
+    /// Loads the names that both the module and `state` have, and returns the others: PyTorch's `strict=False`.
+    ///
+    /// A tied variable is loaded from the first of its names that `state` has. A wrong shape is still an error, and then
+    /// nothing has changed; remove that name from `state` to leave it out.
+    fn load_state_partial(&self, state: &BTreeMap<String, Tensor>) -> Result<IncompatibleKeys> {
+        partial_state::load(self, state)
+    }
+
+    /// A copy that is independent of this module, for a target network or averaged weights. The module must be `Clone`.
+    ///
+    /// It has its own parameters, buffers, adapters and training mode, which start as they are here. What is frozen
+    /// stays frozen, and what is tied stays tied within the copy. A field that [`visit`](Self::visit) skips is only
+    /// cloned. A variable behind an `Rc` or an `Arc` cannot be copied, and is an error.
+    ///
+    /// ```
+    /// use singlet::nn::{Linear, Module};
+    ///
+    /// let model = Linear::new(4, 2, &singlet::Device::cpu())?;
+    /// let target = model.deep_copy()?;
+    /// assert!(target.weight != model.weight && model.clone().weight == model.weight);
+    /// // After some training, catch up:
+    /// target.load_state(&model.state())?;
+    /// # Ok::<(), singlet::Error>(())
+    /// ```
+    fn deep_copy(&self) -> Result<Self>
+    where
+        Self: Clone,
+    {
+        copy::deep_copy(self)
     }
 
     /// Puts every layer that has modes, such as dropout and batch norm, in training or in evaluation. Layers start in
@@ -96,7 +133,7 @@ pub trait Module {
 }
 
 /// Whether a layer is training. [`Module::set_training`] reaches it through the [`Visitor`].
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(super) struct Mode {
     is_evaluating: Arc<AtomicBool>,
 }
@@ -104,6 +141,21 @@ pub(super) struct Mode {
 impl Mode {
     pub fn is_training(&self) -> bool {
         !self.is_evaluating.load(Ordering::Relaxed)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.is_evaluating, &other.is_evaluating)
+    }
+
+    /// Makes a new mode that starts as this one is, as its substitute.
+    pub fn add_copy_to(&self, substitutes: &mut Substitutes) {
+        substitutes.insert(&self.is_evaluating, Arc::new(AtomicBool::new(!self.is_training())));
+    }
+}
+
+impl Clone for Mode {
+    fn clone(&self) -> Self {
+        Self { is_evaluating: clone_or_substitute(&self.is_evaluating) }
     }
 }
 
@@ -182,7 +234,20 @@ impl Visitor {
     }
 
     pub(super) fn is_tied(&self, variable: &Variable) -> bool {
-        self.aliases.iter().any(|&(_, id)| id == variable.id())
+        self.later_names(variable).next().is_some()
+    }
+
+    /// The parameters and buffers, each under its first name.
+    pub(super) fn variables(&self) -> impl Iterator<Item = (&str, &Variable)> {
+        self.found.iter().map(|found| (found.name.as_str(), &found.variable))
+    }
+
+    pub(super) fn later_names(&self, variable: &Variable) -> impl Iterator<Item = &str> {
+        self.aliases.iter().filter(|&&(_, id)| id == variable.id()).map(|(name, _)| name.as_str())
+    }
+
+    pub(super) fn modes(&self) -> &[Mode] {
+        &self.modes
     }
 
     fn add(&mut self, name: &str, variable: &Variable, is_parameter: bool) {

@@ -7,7 +7,7 @@ use crate::{Axes, Integer, Result, Shape, Tensor};
 
 impl Tensor {
     /// The same elements in row-major order under another shape, in which one size can be -1. It copies only if strides
-    /// cannot express that.
+    /// cannot express that. To mix sizes with -1, pass a tuple: `x.reshape((x.size(0)?, -1))`.
     pub fn reshape(&self, shape: impl Shape) -> Result<Tensor> {
         let sizes = shape.sizes();
         let refuse =

@@ -24,7 +24,9 @@ mod sealed {
 /// A size or position, of any usual integer type.
 pub trait Integer: sealed::Integer {}
 
-/// An array, slice or vector of sizes. Where an op allows it, one of them is -1.
+/// An array, slice, vector or tuple of sizes. Where an op allows it, one of them is -1.
+///
+/// A tuple has up to eight, and can mix integer types, as in `(x.size(0)?, -1)`.
 pub trait Shape: sealed::Shape {}
 
 /// One axis (`-1`), several (`[0, 2]`), or all of them (`..`).
@@ -61,6 +63,21 @@ impl<I: Integer> sealed::Shape for Vec<I> {
         self[..].sizes()
     }
 }
+
+/// Implements `Shape` for the tuple of all these, and for each shorter one.
+macro_rules! tuples {
+    () => {};
+    ($first:ident: $First:ident, $($size:ident: $Size:ident,)*) => {
+        impl<$First: Integer, $($Size: Integer),*> sealed::Shape for ($First, $($Size,)*) {
+            fn sizes(&self) -> Vec<isize> {
+                let ($first, $($size,)*) = self;
+                vec![$first.widen(), $($size.widen()),*]
+            }
+        }
+        tuples!($($size: $Size,)*);
+    };
+}
+tuples!(a: A, b: B, c: C, d: D, e: E, f: F, g: G, h: H,);
 
 impl<T: sealed::Shape + ?Sized> sealed::Shape for &T {
     fn sizes(&self) -> Vec<isize> {
