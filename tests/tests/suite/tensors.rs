@@ -98,3 +98,14 @@ fn rearrangements_have_the_gradients_of_finite_differences() -> Result<()> {
     let x = [sample(&[2, 3, 2], 1, &Device::cpu())];
     functions.into_iter().try_for_each(|function| check_gradients(|x| function(&x[0]), &x))
 }
+
+#[test]
+fn a_tuple_mixes_sizes_with_minus_one() -> singlet::Result<()> {
+    let x = Tensor::arange(24, &device())?.reshape((2, 3, 4))?;
+    assert_eq!(x.reshape((x.size(0)?, -1))?.shape(), [2, 12]);
+    assert_eq!(x.reshape((-1,))?.shape(), [24]);
+    assert_eq!(x.reshape((1, 1_i64, 2_isize, 1, -1, 1, x.size(2)?, 1))?.shape(), [1, 1, 2, 1, 3, 1, 4, 1]);
+    assert_eq!(x.expand((x.len(), -1, -1, 4))?.shape(), [24, 2, 3, 4]);
+    assert!(x.reshape((-1, -1)).is_err() && x.reshape((usize::MAX, -1)).is_err());
+    Ok(())
+}
