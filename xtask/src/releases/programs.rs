@@ -16,7 +16,7 @@ use crate::process::{output_of, run};
 use crate::workspace::build_libraries;
 
 /// What the programs may use.
-const CRATES: [&str; 4] = ["singlet", "singlet_models", "bytemuck", "pollster"];
+const CRATES: [&str; 5] = ["singlet", "singlet_models", "bytemuck", "png", "pollster"];
 
 /// Copies the examples and the manual's code from the workspace at `root` into `release`.
 pub fn record(root: &Path, release: &Path) -> Result<()> {
