@@ -57,7 +57,7 @@ fn flash_attention_takes_every_option_and_is_split_for_the_watchdog() -> Result<
     let kernels = compare(&options.clone().open()?, &shapes, 2e-5, attend)?;
     assert_eq!([dispatches_of("attention", &kernels), dispatches_of("matmul", &kernels)], [4, 0]);
     let kernels = compare(&options.submission_limit(1 << 19).open()?, &shapes, 2e-5, attend)?;
-    assert!(dispatches_of("attention", &kernels) >= 12);
+    assert!(device().is_cpu() || dispatches_of("attention", &kernels) >= 12, "only a GPU has a watchdog");
     Ok(())
 }
 

@@ -25,7 +25,7 @@ fn a_sort_is_stable_at_any_length_and_top_k_is_its_start() -> Result<()> {
     for device in devices()? {
         for ((lines, length, count), descending) in sizes.into_iter().zip([false, true].into_iter().cycle()) {
             let values = awkward(lines * length);
-            let mut expected = Vec::new();
+            let mut expected: Vec<i32> = Vec::new();
             for line in values.chunks(length) {
                 let key = |at: i32| if line[at as usize].is_nan() { f32::NAN } else { line[at as usize] + 0.0 };
                 let mut positions: Vec<i32> = (0..length as i32).collect();
