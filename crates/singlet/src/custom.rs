@@ -6,11 +6,11 @@ use std::sync::Arc;
 use singlet_gpu::{CustomShader, Gpu};
 use singlet_plan::{Prepared, Unsupported};
 
+use crate::function::Backward;
 use crate::origin::Origin;
 use crate::{DType, Device, Feature, Result, Tensor, autocast, no_grad};
 
 type OnCpu = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
-type Backward = dyn Fn(&Tensor, &[Tensor], &Tensor) -> Result<Vec<Option<Tensor>>> + Send + Sync;
 
 /// An op that a compute shader of your own computes. Clones are the same kernel.
 ///
@@ -57,6 +57,8 @@ impl CustomKernel {
 
     /// Gives the backward pass. `rule` gets the result's gradient, the inputs and the result, and returns a gradient of
     /// each input's shape, or `None` where it is zero. Without a rule, a backward pass through the kernel is an error.
+    ///
+    /// There is a second derivative if the rule is made of ops, and of kernels that have rules themselves.
     pub fn backward(
         self,
         rule: impl Fn(&Tensor, &[Tensor], &Tensor) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
@@ -111,7 +113,7 @@ impl CustomKernel {
             },
         };
         device.nan_tracer().map_or(Ok(()), |nan_tracer| nan_tracer.inspect(Some(name), &result, inputs))?;
-        Ok(self.tracked(result, inputs).with_eager_gradient())
+        Ok(self.tracked(result, inputs))
     }
 
     fn prepare(
@@ -160,21 +162,9 @@ impl CustomKernel {
 
     fn tracked(&self, result: Tensor, inputs: &[&Tensor]) -> Tensor {
         let (name, rule) = (self.shader.name(), self.backward.clone());
-        let saved = inputs.iter().copied().chain([&result]).cloned().collect();
-        result.with_gradients(inputs, saved, move |gradient, saved| {
-            let (result, inputs) = saved.split_last().expect("the result was saved");
-            let refuse = |reason: String| Tensor::refuse(name, &Vec::from_iter(inputs), reason);
-            let rule = rule.as_ref().ok_or_else(|| refuse("it has no `backward`; give it one, or detach".into()))?;
-            let gradients = no_grad(|| rule(gradient, inputs, result))?;
-            if gradients.len() != inputs.len() {
-                return Err(refuse(format!("its `backward` gave {} gradients", gradients.len())));
-            }
-            let checked = inputs.iter().zip(gradients).map(|(input, gradient)| match gradient {
-                None => Ok(input.zeros_shaped(input.shape())),
-                Some(given) if given.shape() == input.shape() && given.device() == input.device() => Ok(given),
-                Some(given) => Err(refuse(format!("its `backward` gave {given:?} as the gradient of {input:?}"))),
-            });
-            checked.collect()
+        result.with_custom_gradient(name, inputs, move |gradient, inputs, result| match &rule {
+            Some(rule) => rule(gradient, inputs, result),
+            None => Err(Tensor::refuse(name, &Vec::from_iter(inputs), "it has no `backward`; give it one, or detach")),
         })
     }
 }

@@ -36,6 +36,7 @@ pub mod checkpoint;
 mod custom;
 mod device;
 pub mod distributed;
+mod function;
 mod gradients;
 pub mod nn;
 mod ops;
@@ -59,6 +60,7 @@ pub use autocast::{autocast, autocast_dtype};
 pub use autograd::no_grad;
 pub use custom::CustomKernel;
 pub use device::{ByteSize, Device, DeviceOptions, KernelChoice, Selection};
+pub use function::CustomFunction;
 pub use gradients::{Gradients, Vitals};
 pub use half::{bf16, f16};
 /// The version of `ndarray` that tensors convert to and from.

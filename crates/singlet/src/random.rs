@@ -183,7 +183,12 @@ impl Tensor {
         let scalars @ [Some(_), ..] = dropout_scalars("dropout", p, None, self.dtype())? else {
             return Ok(self.clone());
         };
-        let [y] = Tensor::call_for(Dropout, &[Some(self)], &scalars);
-        Ok(Backward::new(Dropout, &[], &scalars).attach(y, &[Some(self)]))
+        Ok(self.dropped(&scalars))
+    }
+
+    /// The tracked [`Dropout`] under these scalars.
+    pub(crate) fn dropped(&self, scalars: &[Option<Scalar>]) -> Tensor {
+        let [y] = Tensor::call_for(Dropout, &[Some(self)], scalars);
+        Backward::new(Dropout, &[], scalars).attach(y, &[Some(self)])
     }
 }

@@ -8,10 +8,11 @@ use super::{Definition, Gradient, Operands, Output, Outputs, required};
 use crate::{Target, View};
 
 /// `sqrt(2 / pi)`.
-const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-const GELU_CUBIC: f64 = 0.044715;
+pub const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+/// The weight of `x^3` in the tanh form.
+pub const GELU_CUBIC: f64 = 0.044715;
 /// From here on the slope of either GELU is 0 or 1 even in f64. Past it, `0 * x^3` could become NaN.
-const GELU_FLAT: f64 = 40.0;
+pub const GELU_FLAT: f64 = 40.0;
 
 /// From floats `x` to `y`. The gradient takes `g` and `x`; for ReLU, `y` serves as well as `x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

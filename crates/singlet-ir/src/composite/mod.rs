@@ -25,7 +25,7 @@ mod window;
 
 use smallvec::SmallVec;
 
-pub use self::activation::Activation;
+pub use self::activation::{Activation, GELU_CUBIC, GELU_FLAT, GELU_SCALE};
 pub use self::attention::Attention;
 pub use self::batch_norm::BatchNorm;
 pub use self::captured::Captured;

@@ -1,5 +1,6 @@
 //! What a backward pass gives, and what can be done with it before an optimizer steps.
 
+mod editing;
 mod packing;
 mod terms;
 mod vitals;

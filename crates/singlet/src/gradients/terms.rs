@@ -58,7 +58,11 @@ impl Terms {
             };
             let region = |slice: &Slice, term: &Tensor| room.layout().slice(axis, slice.start, term.shape()[axis], 1);
             let parts: Vec<(Layout, &Tensor)> = layer.iter().map(|(slice, term)| (region(slice, term), term)).collect();
-            self.add(None, room.overwrite_each(&parts))?;
+            let joined = layer.iter().fold(room.overwrite_each(&parts), |joined, (slice, term)| {
+                let (start, count) = (slice.start, term.shape()[axis]);
+                joined.with_gradient(term, [], move |g, []| Ok(g.sliced(axis, start, count, 1)))
+            });
+            self.add(None, joined)?;
         }
         Ok(self.whole.expect("a gradient has at least one term"))
     }

@@ -4,6 +4,7 @@ use singlet_ir::composite::Outputs;
 use singlet_ir::{Composite, Scalar};
 use smallvec::SmallVec;
 
+use super::differentiable;
 use crate::{Result, Tensor};
 
 /// The operands of a gradient, after the `g` that comes first.
@@ -13,11 +14,18 @@ pub struct Backward<'a> {
     composite: Composite,
     saved: Saved<&'a Tensor>,
     scalars: SmallVec<[Option<Scalar>; 5]>,
+    unsaved: Option<&'a Tensor>,
 }
 
 impl<'a> Backward<'a> {
     pub fn new(composite: impl Into<Composite>, saved: &[Option<&'a Tensor>], scalars: &[Option<Scalar>]) -> Self {
-        Self { composite: composite.into(), saved: saved.into(), scalars: scalars.into() }
+        Self { composite: composite.into(), saved: saved.into(), scalars: scalars.into(), unsaved: None }
+    }
+
+    /// Names an input that the gradient moves with, though it does not need its values. A second derivative gets a
+    /// [`stand_in`](Tensor::stand_in) for it.
+    pub fn depending_on(self, input: &'a Tensor) -> Self {
+        Self { unsaved: Some(input), ..self }
     }
 
     /// The gradients of the op's inputs, from the gradient `g` of its result.
@@ -48,12 +56,19 @@ impl<'a> Backward<'a> {
         if !inputs.iter().any(|input| result.tracks(input)) {
             return result;
         }
-        let Self { composite, saved, scalars } = self;
+        let Self { composite, saved, scalars, unsaved } = self;
         let is_saved: SmallVec<[bool; 8]> = saved.iter().map(Option::is_some).collect();
-        result.with_gradients(&inputs, saved.into_iter().flatten().map(Tensor::detach).collect(), move |g, tensors| {
+        let saved = saved.into_iter().flatten().cloned().chain(unsaved.map(Tensor::stand_in)).collect();
+        result.with_gradients(&inputs, saved, move |g, tensors| {
+            let is_tracked = g.is_tracked() || tensors.iter().any(Tensor::is_tracked);
             let mut tensors = tensors.iter();
-            let saved = is_saved.iter().map(|&is_saved| if is_saved { tensors.next() } else { None }).collect();
-            let gradients = Backward { composite: composite.clone(), saved, scalars: scalars.clone() }.apply(g);
+            let saved: Saved<&Tensor> =
+                is_saved.iter().map(|&is_saved| if is_saved { tensors.next() } else { None }).collect();
+            let gradients = if is_tracked {
+                differentiable::gradients(&composite, g, &saved, tensors.next(), &scalars)?
+            } else {
+                Backward { composite: composite.clone(), saved, scalars: scalars.clone(), unsaved: None }.apply(g)
+            };
             Ok(gradients
                 .into_iter()
                 .zip(&is_given)

@@ -2,8 +2,8 @@
 
 use singlet_ir::composite::{Convolution, Gradient, Windows};
 
-use super::Backward;
 use super::window::Sliding;
+use super::{Backward, differentiable};
 use crate::origin::Origin;
 use crate::{Result, Tensor};
 
@@ -113,25 +113,31 @@ impl Tensor {
         let dtype = Tensor::product_dtype(op, self, weight)?;
         self.require_room_for_windows(op, windows)?;
         let convolution = Convolution { windows, groups, is_channels_last: self.is_channels_last() };
-        let (x, weight) = (self.cast(dtype), weight.cast(dtype));
-        let inputs = [Some(&x), Some(&weight), bias];
+        Ok(self.cast(dtype).convolved_by(convolution, &weight.cast(dtype), bias))
+    }
+
+    /// The tracked composite, on factors of one dtype.
+    pub(super) fn convolved_by(&self, convolution: Convolution, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
+        let inputs = [Some(self), Some(weight), bias];
         let [y] = Tensor::call_for(convolution, &inputs, &[]);
         // Each factor's values serve only the other's gradient, so a frozen layer keeps no activations.
         let kept = |factor: &Tensor, other: &Tensor| {
-            if other.is_tracked() { factor.detach() } else { factor.zeros_shaped(factor.shape()) }
+            if other.is_tracked() { factor.clone() } else { factor.zeros_shaped(factor.shape()) }
         };
-        let saved = [kept(&x, &weight), kept(&weight, &x)];
-        Ok(Backward::new(Gradient(convolution), &saved.each_ref().map(Some), &[]).attach(y, &inputs))
+        let saved = [kept(self, weight), kept(weight, self)];
+        Backward::new(Gradient(convolution), &saved.each_ref().map(Some), &[]).attach(y, &inputs)
     }
 }
 
-/// The gradients of `x`, in the dtype of the product, and of the weight and the bias.
+/// The gradients of `x`, in the dtype of the product, and of the weight and the bias. They are tracked if an operand is.
 pub fn conv2d_backward(g: &Tensor, x: &Tensor, weight: &Tensor, options: ConvOptions<2>) -> Result<[Tensor; 3]> {
     const OP: &str = "conv2d_backward";
     let (windows, dtype) = (x.check_convolution(OP, weight, None, options)?, Tensor::product_dtype(OP, x, weight)?);
     x.require_room_for_windows(OP, windows)?;
     let convolution = Convolution { windows, groups: options.groups, is_channels_last: x.is_channels_last() };
-    let [g, x, weight] = [g, x, weight].map(|operand| operand.detach().cast(dtype));
+    let [g, x, weight] = [g, x, weight].map(|operand| operand.cast(dtype));
     let shape = [x.shape()[0], weight.shape()[0], windows[0].count, windows[1].count];
-    Backward::new(Gradient(convolution), &[Some(&x), Some(&weight)], &[]).apply_checked(OP, &g, &shape)
+    let gradients =
+        Backward::new(Gradient(convolution), &[Some(&x), Some(&weight)], &[]).apply_checked(OP, &g, &shape)?;
+    Ok(differentiable::conv::tracked(convolution, gradients, [&g, &x, &weight]))
 }

@@ -38,7 +38,7 @@ impl Tensor {
         let names = self.spread_indices("embedding", 0, &index.reshaped(&[index.len()]))?;
         let found = self.take(0, &names).with_sparse_gradient(self, &names, move |g, names, sum| {
             let g = padding.map_or(Ok(g.clone()), |row| g.masked_fill(&names.eq(row as i32)?, 0.0))?;
-            Ok(sum.put_adding(0, names, &g))
+            Ok(sum.added_at(0, names, &g))
         });
         Ok(found.reshaped(&shape))
     }
@@ -87,20 +87,22 @@ impl Tensor {
     }
 
     pub(crate) fn gathered(&self, axis: usize, index: &Tensor) -> Tensor {
-        self.take(axis, index).with_sparse_gradient(
-            self,
-            index,
-            move |g, index, sum| Ok(sum.put_adding(axis, index, g)),
-        )
+        self.take(axis, index).with_sparse_gradient(self, index, move |g, index, sum| Ok(sum.added_at(axis, index, g)))
     }
 
     fn scattered(&self, axis: usize, index: &Tensor, values: &Tensor) -> Tensor {
         let dtype = self.dtype().promote(values.dtype());
         let [base, values] = [self, values].map(|tensor| tensor.cast(dtype.widened().promote(DType::I32)));
-        base.put_adding(axis, index, &values)
-            .with_gradient(&base, [], |g, []| Ok(g.clone()))
-            .with_gradient(&values, [index], move |g, [index]| Ok(g.take(axis, index)))
-            .cast(dtype)
+        base.added_at(axis, index, &values).cast(dtype)
+    }
+
+    /// The tracked [`put_adding`](Self::put_adding).
+    fn added_at(&self, axis: usize, index: &Tensor, values: &Tensor) -> Tensor {
+        self.put_adding(axis, index, values).with_gradient(self, [], |g, []| Ok(g.clone())).with_gradient(
+            values,
+            [index],
+            move |g, [index]| Ok(g.gathered(axis, index)),
+        )
     }
 
     /// Checks a vector of indices along `axis`, and broadcasts it over this tensor's other axes.

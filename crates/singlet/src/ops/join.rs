@@ -87,17 +87,18 @@ impl Tensor {
         let (shape, are_values_tracked) = (Dims::from_slice(values.shape()), values.is_tracked());
         let updated = self.overwrite(region, &values.detach().cast(self.dtype()));
         if !self.is_tracked() {
-            return Ok(updated.with_gradient(values, [], move |g, []| Ok(g.with_layout(region(g.layout())))));
+            return Ok(updated.with_gradient(values, [], move |g, []| Ok(g.sliced(axis, start, count, 1))));
         }
         Ok(updated.with_gradients(&[self, values], Vec::new(), move |g, _| {
             // A chain of updates has a version of `g` for each, and a view would keep its version in memory. So the
             // region is copied out, and the zeros are made to wait for that copy: they can then be written in place.
-            let of_values = g.with_layout(region(g.layout())).copied();
+            let part = g.sliced(axis, start, count, 1);
+            let of_values = part.copied().with_gradient(&part, [], |g, []| Ok(g.clone()));
             let mut zeros = g.zeros_shaped(&shape);
             if are_values_tracked {
-                zeros = g.constant(0.0, DType::Bool).select(&of_values, zeros)?;
+                zeros = g.constant(0.0, DType::Bool).select(of_values.detach(), zeros)?;
             }
-            Ok(vec![g.overwrite(region, &zeros), of_values])
+            Ok(vec![g.slice_update(axis as isize, start, &zeros)?, of_values])
         }))
     }
 }

@@ -101,9 +101,9 @@ impl Tensor {
             let (x, p) = (logits.detach(), targets.detach());
             // The large terms cancel first, so that a confident, right answer keeps its small loss.
             let losses = x.maximum(0.0)?.sub(x.mul(&p)?)?.add(x.abs()?.neg()?.exp()?.log1p()?)?;
-            Ok(losses.with_gradient(logits, [&x, &p], |g, [x, p]| x.sigmoid()?.sub(p)?.mul(g)).with_gradient(
+            Ok(losses.with_gradient(logits, [logits, targets], |g, [x, p]| x.sigmoid()?.sub(p)?.mul(g)).with_gradient(
                 targets,
-                [&x],
+                [logits],
                 |g, [x]| x.mul(g)?.neg(),
             ))
         })

@@ -119,7 +119,7 @@ impl Tensor {
     }
 
     /// One slice along the first axis, without that axis.
-    fn row(&self, index: usize) -> Tensor {
+    pub(super) fn row(&self, index: usize) -> Tensor {
         self.sliced(0, index, 1, 1).without_axes(&[0])
     }
 }
@@ -201,7 +201,7 @@ impl Layer {
         Tensor::checked_len(op, &lstm.history_shape(first.cell.shape()[0], first.cell.shape()[1]))?;
         let [history] = Tensor::call_for(lstm, &inputs, &[]);
         let saved = [&[Some(&history)], &inputs[1..]].concat();
-        Ok(Backward::new(Gradient(lstm), &saved, &[]).attach(trail_of(&history), &inputs[..4]))
+        Ok(Backward::new(Gradient(lstm), &saved, &[]).depending_on(projected).attach(trail_of(&history), &inputs[..4]))
     }
 
     fn rounded(&self, outputs: &Tensor) -> Tensor {

@@ -56,11 +56,11 @@ impl Tensor {
         }
         let shape: Dims = batch.iter().copied().chain([outputs]).collect();
         Tensor::checked_len("linear", &shape)?;
-        let narrow = weight.cast(dtype);
+        let narrow = weight.cast(dtype).transposed();
         // A parameter is in memory anyway. Keeping its cast as well would make mixed precision cost memory, not save it.
-        let kept = if weight.activation_bytes().is_none() { weight } else { &narrow }.detach().transposed();
-        Ok(Tensor::product_keeping(&self.cast(dtype).as_rows(), &narrow.transposed(), &kept, bias, dtype)?
-            .reshaped(&shape))
+        let is_cast_parameter = weight.dtype() != dtype && weight.activation_bytes().is_none();
+        let kept = if is_cast_parameter { weight.transposed() } else { narrow.clone() };
+        Ok(Tensor::product_keeping(&self.cast(dtype).as_rows(), &narrow, &kept, bias, dtype)?.reshaped(&shape))
     }
 
     /// The dtype in which two tensors are multiplied.
@@ -90,10 +90,10 @@ impl Tensor {
         let (lhs_is_transposed, rhs_is_transposed) = (lhs.is_transposed(), rhs.is_transposed());
         let result = result
             .with_gradient(lhs, [kept], move |g, [kept]| {
-                Ok(oriented_product(&g.cast(factors), &kept.cast(factors).transposed(), lhs_is_transposed))
+                oriented_product(&g.cast(factors), &kept.cast(factors).transposed(), lhs_is_transposed)
             })
             .with_gradient(rhs, [lhs], move |g, [lhs]| {
-                Ok(oriented_product(&lhs.transposed(), &g.cast(lhs.dtype()), rhs_is_transposed))
+                oriented_product(&lhs.transposed(), &g.cast(lhs.dtype()), rhs_is_transposed)
             });
         Ok(bias.into_iter().fold(result, |result, bias| result.with_gradient(bias, [], |g, []| Ok(g.clone()))))
     }
@@ -115,10 +115,11 @@ impl Tensor {
 }
 
 /// `lhs @ rhs`, transposed in memory if asked, so that a gradient lies as its operand does.
-fn oriented_product(lhs: &Tensor, rhs: &Tensor, is_transposed: bool) -> Tensor {
+fn oriented_product(lhs: &Tensor, rhs: &Tensor, is_transposed: bool) -> Result<Tensor> {
+    let dtype = lhs.dtype().widened();
     if is_transposed {
-        Tensor::multiply(&rhs.transposed(), &lhs.transposed()).transposed()
+        Ok(Tensor::product(&rhs.transposed(), &lhs.transposed(), None, dtype)?.transposed())
     } else {
-        Tensor::multiply(lhs, rhs)
+        Tensor::product(lhs, rhs, None, dtype)
     }
 }

@@ -8,6 +8,7 @@ mod binary;
 mod bits;
 pub mod conv;
 pub mod conv_general;
+mod differentiable;
 mod indexing;
 pub mod interpolate;
 mod join;

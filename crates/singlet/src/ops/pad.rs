@@ -20,12 +20,7 @@ impl Tensor {
             let size = kept.saturating_add_signed(before.max(0)).saturating_add_signed(after.max(0));
             Ok(Frame { axis, start: -before, size })
         });
-        let frames = frames.collect::<Result<Vec<_>>>()?;
-        let inverse: Vec<Frame> = frames
-            .iter()
-            .map(|&Frame { axis, start, .. }| Frame { axis, start: -start, size: self.shape()[axis] })
-            .collect();
-        Ok(self.framed(&frames, value)?.with_gradient(self, [], move |g, []| g.framed(&inverse, 0.0)))
+        self.framed(&frames.collect::<Result<Vec<_>>>()?, value)
     }
 
     /// Keeps `[i, j]` of the last two axes where `j - i <= diagonal`, and writes 0 elsewhere.
@@ -44,11 +39,16 @@ impl Tensor {
         keeps(&offsets, diagonal.clamp(i32::MIN as isize, i32::MAX as isize) as i32)?.select(self, false)
     }
 
-    /// See [`View::framed`](singlet_ir::View::framed). It is untracked.
+    /// See [`View::framed`](singlet_ir::View::framed).
     fn framed(&self, frames: &[Frame], fill: f64) -> Result<Tensor> {
         let mut shape = Dims::from_slice(self.shape());
         frames.iter().for_each(|frame| shape[frame.axis] = frame.size);
         Tensor::checked_len("pad", &shape)?;
-        Ok(Tensor::derived(self.view().framed(frames, fill), &[self]))
+        let inverse: Vec<Frame> = frames
+            .iter()
+            .map(|&Frame { axis, start, .. }| Frame { axis, start: -start, size: self.shape()[axis] })
+            .collect();
+        let framed = Tensor::derived(self.view().framed(frames, fill), &[self]);
+        Ok(framed.with_gradient(self, [], move |g, []| g.framed(&inverse, 0.0)))
     }
 }

@@ -119,7 +119,7 @@ impl Tensor {
         }
     }
 
-    fn pooled(&self, pool: Pool) -> Result<Tensor> {
+    pub(super) fn pooled(&self, pool: Pool) -> Result<Tensor> {
         self.in_floats(|x| {
             let mut outputs = Tensor::call(pool, &[Some(x)], &[]);
             let y = outputs.remove(0);

@@ -31,8 +31,9 @@ impl Tensor {
         let freedom = self.count(&axes).saturating_sub(correction) as f64;
         let variance = |x: &Tensor| {
             let [mean, squares] = Tensor::call_for(Moments { axes: axes.clone() }, &[Some(x)], &[]);
-            // Moving the mean would not change the squares, to first order, so their gradient does not go through it.
-            squares.with_gradient(x, [x, &mean], |g, [x, mean]| x.sub(mean)?.mul(g.mul(2.0)?)).div(freedom)
+            // Moving the mean would not change the squares, to first order, so only a second derivative goes through it.
+            let rule = |g: &Tensor, [x, mean]: &[Tensor; 2]| x.sub(mean.tracked_as_mean_of(x))?.mul(g.mul(2.0)?);
+            squares.with_gradient(x, [x, &mean], rule).div(freedom)
         };
         Ok(self.under(Policy::Full).in_floats(variance)?.keeping(&axes, keepdim))
     }
@@ -42,9 +43,12 @@ impl Tensor {
         let _origin = Origin::forward("cumsum");
         let dtype = Policy::Full.apply(self.dtype().promote(DType::I32));
         let &[axis] = &self.axes("cumsum", dim)?[..] else { return Ok(self.cast(dtype)) };
-        let x = self.cast(dtype.widened());
-        let [sums] = Tensor::call_for(Scan { axis, is_reversed: false }, &[Some(&x)], &[]);
-        Ok(Backward::new(Scan { axis, is_reversed: true }, &[], &[]).attach(sums, &[Some(&x)]).cast(dtype))
+        Ok(self.cast(dtype.widened()).scanned(Scan { axis, is_reversed: false }).cast(dtype))
+    }
+
+    pub(super) fn scanned(&self, scan: Scan) -> Tensor {
+        let [sums] = Tensor::call_for(scan, &[Some(self)], &[]);
+        Backward::new(Scan { is_reversed: !scan.is_reversed, ..scan }, &[], &[]).attach(sums, &[Some(self)])
     }
 
     /// The largest over `dims`, or NaN if there is one. Tied elements share the gradient.
@@ -106,7 +110,26 @@ impl Tensor {
     /// The tracked sum over `axes`, which stay. Half types give f32.
     pub(crate) fn total(&self, axes: &[usize]) -> Tensor {
         let shape = Dims::from_slice(self.shape());
-        self.reduce(Reduction::Sum, axes).with_gradient(self, [], move |g, []| Ok(g.broadcast(&shape)))
+        self.reduce(Reduction::Sum, axes).with_gradient(self, [], move |g, []| Ok(g.expanded(&shape)))
+    }
+
+    /// The tracked sum over the axes that a tensor of `shape` was broadcast along to get this one's.
+    pub(crate) fn sum_to(self, shape: &[usize]) -> Tensor {
+        if self.shape() == shape {
+            return self;
+        }
+        let full = Dims::from_slice(self.shape());
+        Tensor::derived(self.view().sum_to(shape), &[&self]).with_gradient(
+            &self,
+            [],
+            move |g, []| Ok(g.expanded(&full)),
+        )
+    }
+
+    /// This untracked mean of `x`, which has kept the reduced axes, with its gradient.
+    pub(crate) fn tracked_as_mean_of(&self, x: &Tensor) -> Tensor {
+        let (shape, count) = (Dims::from_slice(x.shape()), x.len() / self.len().max(1));
+        self.detach().with_gradient(x, [], move |g, []| Ok(g.div(count as f64)?.expanded(&shape)))
     }
 
     /// The same for the mean.

@@ -24,8 +24,13 @@ impl Tensor {
         let softmax = Softmax { axes: self.axes(op, dim)?, is_log };
         self.under(Policy::Full).in_floats(|x| {
             let [y] = Tensor::call_for(softmax.clone(), &[Some(x)], &[]);
-            Ok(Backward::new(Gradient(softmax), &[Some(&y)], &[]).attach(y.clone(), &[Some(x)]))
+            Ok(y.tracked_as_softmax_of(x, softmax))
         })
+    }
+
+    /// This untracked softmax of `x`, with its gradient.
+    pub(super) fn tracked_as_softmax_of(&self, x: &Tensor, softmax: Softmax) -> Tensor {
+        Backward::new(Gradient(softmax), &[Some(self)], &[]).attach(self.clone(), &[Some(x)])
     }
 
     /// `log(sum(exp(x)))` over `dims`, without overflow. Over no elements, or only `-inf`, it is `-inf`.
@@ -36,8 +41,12 @@ impl Tensor {
             let peak = x.reduce(Reduction::Max, &axes);
             let peak = peak.isfinite()?.select(&peak, 0.0)?;
             let rest = x.detach().sub(&peak)?.exp()?.total(&axes).log()?;
-            // Subtracting the two in turn keeps the digits that their sum has lost.
-            let rule = |g: &Tensor, [x, peak, rest]: &[Tensor; 3]| x.sub(peak)?.sub(rest)?.exp()?.mul(g);
+            let softmax = Softmax { axes: axes.clone(), is_log: false };
+            let rule = move |g: &Tensor, [x, peak, rest]: &[Tensor; 3]| {
+                // Subtracting the two in turn keeps the digits that their sum has lost.
+                let shares = x.detach().sub(peak)?.sub(rest)?.exp()?;
+                shares.tracked_as_softmax_of(x, softmax.clone()).mul(g)
+            };
             Ok(peak.add(&rest)?.with_gradient(x, [x, &peak, &rest], rule))
         })?;
         Ok(result.keeping(&axes, keepdim))

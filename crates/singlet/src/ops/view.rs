@@ -77,7 +77,10 @@ impl Tensor {
     }
 
     pub(crate) fn permuted(&self, order: Dims) -> Tensor {
-        self.with_layout(self.layout().permute(&order)).with_gradient(self, [], move |g, []| Ok(g.unpermuted(&order)))
+        self.with_layout(self.layout().permute(&order)).with_gradient(self, [], move |g, []| {
+            let order = order.clone();
+            Ok(g.unpermuted(&order).with_gradient(g, [], move |g, []| Ok(g.permuted(order.clone()))))
+        })
     }
 
     /// Broadcasts to `shape`, aligned at the last axis. A size of -1 keeps an existing axis as it is.
@@ -94,7 +97,12 @@ impl Tensor {
         });
         let shape: Dims = shape.collect::<Option<_>>().ok_or_else(refuse)?;
         Tensor::checked_len("expand", &shape)?;
-        Ok(self.broadcast(&shape).with_gradient(self, [], |g, []| Ok(g.clone())))
+        Ok(self.expanded(&shape))
+    }
+
+    /// [`expand`](Self::expand) to a shape that is known to fit.
+    pub(crate) fn expanded(&self, shape: &[usize]) -> Tensor {
+        self.broadcast(shape).with_gradient(self, [], |g, []| Ok(g.clone()))
     }
 
     /// Adds an axis of size 1, which becomes axis `dim` of the result.
@@ -152,9 +160,11 @@ impl Tensor {
 
     /// Reverses the elements along `dims`.
     pub fn flip(&self, dims: impl Axes) -> Result<Tensor> {
-        let axes = self.axes("flip", dims)?;
-        let flipped = move |tensor: &Tensor| tensor.with_layout(tensor.layout().flip(&axes));
-        Ok(flipped(self).with_gradient(self, [], move |g, []| Ok(flipped(g))))
+        Ok(self.flipped(self.axes("flip", dims)?))
+    }
+
+    fn flipped(&self, axes: Dims) -> Tensor {
+        self.with_layout(self.layout().flip(&axes)).with_gradient(self, [], move |g, []| Ok(g.flipped(axes.clone())))
     }
 
     /// A slice whose bounds are known to fit.
@@ -168,6 +178,9 @@ impl Tensor {
             return view.with_gradient_of_slice(self, Slice { axis, start });
         }
         let shape = Dims::from_slice(self.shape());
-        view.with_gradient(self, [], move |g, []| Ok(g.zeros_shaped(&shape).overwrite(region, g)))
+        view.with_gradient(self, [], move |g, []| {
+            let spread = g.zeros_shaped(&shape).overwrite(region, g);
+            Ok(spread.with_gradient(g, [], move |g, []| Ok(g.sliced(axis, start, count, step))))
+        })
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use singlet_ir::{Composite, composite};
+use singlet_ir::composite::{self, Outputs};
 
 use super::Optimizer;
 use super::rule::{Rule, Step, Update};
@@ -30,13 +30,14 @@ impl Rule for AdamSettings {
         require("epsilon", self.eps, self.eps >= 0.0, "0 or more")
     }
 
-    fn composite(&self, Step { number, learning_rate, weight_decay }: Step) -> (Composite, Vec<Option<f64>>) {
+    fn record(&self, update: Update, step: Step) -> Result<Outputs<Tensor>> {
+        let Step { number, learning_rate, weight_decay } = step;
         let ((beta1, beta2), correction) = (self.betas, |beta: f64| 1.0 - beta.powf(number as f64));
         let step_size = learning_rate / correction(beta1);
         let always = [beta1, 1.0 - beta1, beta2, 1.0 - beta2, 1.0 / correction(beta2).sqrt(), self.eps, step_size];
         let decay = (weight_decay != 0.0 && !self.is_decoupled).then_some(weight_decay);
         let shrinkage = (weight_decay != 0.0 && self.is_decoupled).then_some(1.0 - learning_rate * weight_decay);
-        (composite::Adam.into(), always.map(Some).into_iter().chain([decay, shrinkage]).collect())
+        Ok(update.call(composite::Adam, always.map(Some).into_iter().chain([decay, shrinkage]).collect(), step))
     }
 }
 
@@ -55,7 +56,7 @@ pub fn adam(
     }
     let update =
         Update { weights, gradient, factor: None, is_refused: None, state: &[mean.clone(), square.clone()], stream };
-    let mut results = update.record(&settings, Step { number, learning_rate, weight_decay }).into_iter();
+    let mut results = settings.record(update, Step { number, learning_rate, weight_decay })?.into_iter();
     Ok(std::array::from_fn(|_| results.next().expect("Adam has three results")))
 }
 

@@ -3,6 +3,7 @@
 //! The state of f16 and bf16 parameters is kept in f32, and their new values are rounded stochastically.
 
 pub(crate) mod adam;
+mod custom;
 mod group;
 mod rule;
 mod scaler;
@@ -16,7 +17,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use adam::{Adam, AdamW};
+pub use custom::{CustomOptimizer, UpdateRule};
 pub use group::Group;
+pub use rule::Step;
 pub use scaler::LossScaler;
 pub use schedule::Schedule;
 pub use sgd::Sgd;
@@ -24,7 +27,7 @@ pub(crate) use slab::end_to_end;
 
 use crate::{Gradients, Result, Tensor, Variable};
 
-/// Something that updates parameters from their gradients.
+/// Something that updates parameters from their gradients. The short way to one of your own is an [`UpdateRule`].
 pub trait Optimizer {
     /// Updates each parameter that has a gradient, and starts the work without waiting for it. A parameter with no
     /// gradient is left exactly as it is: it does not decay, and its count of steps stands still.

@@ -6,22 +6,30 @@ use singlet_ir::{Composite, Scalar};
 use crate::{Result, Tensor, random};
 
 pub trait Rule {
+    /// Whether each weight is updated from its own gradient and state alone, so that parameters can be packed.
+    const IS_ELEMENTWISE: bool = true;
+    /// Whether recording an update may start work, as reading a value does.
+    const MAY_FLUSH: bool = false;
+
     /// The names of the tensors that it keeps for each parameter. They start at zero.
     fn state_names(&self) -> &'static [&'static str];
 
     /// Checks its own settings.
     fn validate(&self) -> Result<()>;
 
-    /// The composite of a step, and its own scalars. They are worked out in f64, and narrowed only for the kernel.
-    fn composite(&self, step: Step) -> (Composite, Vec<Option<f64>>);
+    /// The new weights, and then the new state. They are pending, and hold on to the old ones.
+    fn record(&self, update: Update, step: Step) -> Result<Outputs<Tensor>>;
 }
 
 /// The numbers of one update.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Step {
-    /// From 1.
+    /// Which of the parameter's updates it is, from 1. A step that was skipped for not being finite does not count.
     pub number: u64,
+    /// The optimizer's, times the factor of the parameter's group.
     pub learning_rate: f64,
+    /// That of the parameter's group, or else the optimizer's.
     pub weight_decay: f64,
 }
 
@@ -40,9 +48,10 @@ pub struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// The new weights, and then the new state.
-    pub fn record(self, rule: &impl Rule, step: Step) -> Outputs<Tensor> {
-        let ((composite, numbers), dtype) = (rule.composite(step), self.weights.dtype().widened());
+    /// The new weights and then the new state, by a composite with its own `numbers`. They are worked out in f64, and
+    /// narrowed only for the kernel.
+    pub fn call(self, composite: impl Into<Composite>, numbers: Vec<Option<f64>>, step: Step) -> Outputs<Tensor> {
+        let dtype = self.weights.dtype().widened();
         let own = numbers.into_iter().map(|number| Some(Scalar::new(number?, dtype)));
         let scalars: Vec<_> = random::private_key(self.stream, step.number).map(Some).into_iter().chain(own).collect();
         let common = [Some(self.weights), Some(self.gradient), self.factor, self.is_refused];

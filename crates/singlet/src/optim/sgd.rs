@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
-use singlet_ir::{Composite, composite};
+use singlet_ir::composite::{self, Outputs};
 
 use super::Optimizer;
-use super::rule::{Rule, Step};
+use super::rule::{Rule, Step, Update};
 use super::stepper::{Stepper, optimizer, require};
 use crate::{Gradients, Result, Tensor, Variable};
 
@@ -48,8 +48,9 @@ impl Rule for Momentum {
         require("momentum", self.momentum, self.momentum >= 0.0, "0 or more")
     }
 
-    fn composite(&self, step: Step) -> (Composite, Vec<Option<f64>>) {
+    fn record(&self, update: Update, step: Step) -> Result<Outputs<Tensor>> {
         let [decay, momentum] = [step.weight_decay, self.momentum].map(|number| (number != 0.0).then_some(number));
-        (composite::Sgd { is_nesterov: self.is_nesterov }.into(), vec![Some(step.learning_rate), decay, momentum])
+        let numbers = vec![Some(step.learning_rate), decay, momentum];
+        Ok(update.call(composite::Sgd { is_nesterov: self.is_nesterov }, numbers, step))
     }
 }

@@ -1,6 +1,7 @@
 //! What every optimizer does around its formula.
 
 use std::collections::BTreeMap;
+use std::iter::once;
 
 use rustc_hash::FxHashMap;
 
@@ -14,7 +15,7 @@ use crate::tensor::{Checks, Rollback};
 use crate::{Device, Error, Gradients, Result, Tensor, Variable, Vitals};
 
 /// The name of a parameter's count of steps in a saved state.
-const STEP: &str = "step";
+pub const STEP: &str = "step";
 
 #[derive(Debug)]
 pub struct Stepper<R> {
@@ -99,7 +100,11 @@ impl<R: Rule> Stepper<R> {
         let trainable: Vec<usize> = self.trainable().collect();
         let has_gradient = |&index: &usize| gradients.unscaled(&self.parameters[index].variable).is_some();
         let moving: Vec<usize> = trainable.iter().copied().filter(has_gradient).collect();
-        let snapshot = self.snapshot(&trainable);
+        let mut snapshot = self.snapshot(&trainable);
+        // A flush would compute the packed copies, and then no pending op would hold what they were copied from.
+        if R::MAY_FLUSH && !self.are_packed(&moving)? {
+            snapshot.tensors.pin();
+        }
 
         // With no handle left on the old values, the planner writes the new ones over them.
         let recorded = without_automatic_flushes(|| self.record_step(gradients, &moving, &trainable));
@@ -153,6 +158,7 @@ impl<R: Rule> Stepper<R> {
     }
 
     pub fn variables_mut(&mut self) -> Vec<&mut Variable> {
+        const { assert!(R::IS_ELEMENTWISE, "only an elementwise rule can update a piece of a parameter") };
         self.parameters.iter_mut().map(|parameter| &mut parameter.variable).collect()
     }
 
@@ -252,10 +258,16 @@ impl<R: Rule> Stepper<R> {
     }
 
     fn slabs(&self, indices: &[usize]) -> Vec<Slab> {
-        slab::group(indices.iter().map(|&index| {
+        let members = indices.iter().map(|&index| {
             let Parameter { variable, group, steps, .. } = &self.parameters[index];
             Member { index, group: *group, steps: *steps, weights: variable.with_value(Tensor::clone) }
-        }))
+        });
+        if R::IS_ELEMENTWISE { slab::group(members) } else { members.flat_map(|one| slab::group(once(one))).collect() }
+    }
+
+    fn are_packed(&self, indices: &[usize]) -> Result<bool> {
+        let packed = self.slabs(indices).iter().map(|slab| self.packed(slab)).collect::<Result<Vec<_>>>()?;
+        Ok(!packed.iter().flat_map(Values::tensors).any(Tensor::is_pending))
     }
 
     /// Packs every parameter by its group and its count of steps. Sums then add up in an order that does not depend on
@@ -306,7 +318,7 @@ impl<R: Rule> Stepper<R> {
             state: &old.state[..self.rule.state_names().len()],
             stream: index as u64,
         };
-        let mut state = update.record(&self.rule, step).into_vec();
+        let mut state = self.rule.record(update, step)?.into_vec();
         Ok(Values { weights: state.remove(0), state })
     }
 
@@ -327,8 +339,8 @@ impl Values {
 
 /// Gives a newtype over a [`Stepper`] the settings and the behaviour that all optimizers share.
 macro_rules! optimizer {
-    ($name:ident) => {
-        impl $name {
+    ($name:ident $(<$rule:ident: $bound:ident>)?) => {
+        impl$(<$rule: $bound>)? $name$(<$rule>)? {
             /// Sets the learning rate.
             pub fn learning_rate(mut self, learning_rate: f64) -> Self {
                 self.0.learning_rate = learning_rate;
@@ -348,7 +360,7 @@ macro_rules! optimizer {
             }
         }
 
-        impl Optimizer for $name {
+        impl$(<$rule: $bound>)? Optimizer for $name$(<$rule>)? {
             fn step(&mut self, gradients: &Gradients) -> Result<()> {
                 self.0.step(gradients)
             }
@@ -366,7 +378,7 @@ macro_rules! optimizer {
             }
         }
 
-        impl super::Elementwise for $name {
+        impl$(<$rule: $bound>)? super::Elementwise for $name$(<$rule>)? {
             fn parameters_mut(&mut self) -> Vec<&mut Variable> {
                 self.0.variables_mut()
             }

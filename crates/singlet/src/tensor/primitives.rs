@@ -58,15 +58,6 @@ impl Tensor {
         Tensor::derived(self.view.reduce(reduction, axes), &[self])
     }
 
-    /// See [`View::sum_to`].
-    pub(crate) fn sum_to(mut self, shape: &[usize]) -> Tensor {
-        if self.shape() == shape {
-            self.record = None;
-            return self;
-        }
-        Tensor::derived(self.view.sum_to(shape), &[&self])
-    }
-
     /// See [`View::matmul`].
     pub(crate) fn multiply(lhs: &Tensor, rhs: &Tensor) -> Tensor {
         Tensor::derived(lhs.view.matmul(&rhs.view), &[lhs, rhs])

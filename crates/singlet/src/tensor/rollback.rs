@@ -40,6 +40,11 @@ impl Rollback {
         self.old.push(WeakTensor { node: Arc::downgrade(&node), layout, device, checks, known });
     }
 
+    /// Holds all the old tensors, so that none can be written over.
+    pub fn pin(&mut self) {
+        self.pinned.extend(self.old.iter().filter_map(|old| old.node.upgrade()));
+    }
+
     /// Starts computing the tensors that take the place of the old ones.
     pub fn materialize(&self, mut new: Vec<&Tensor>) -> Result<()> {
         if let Some(first) = self.old.first() {

@@ -1,5 +1,12 @@
 //! The tape. It is apart from the graph: it holds only the tensors that each gradient needs, and lets go of them as
 //! the backward pass uses them. Gradients are written in ordinary ops, next to the ops that they belong to.
+//!
+//! A saved tensor is untracked, and beside it is the record that it had. [`Tensor::backward`] ignores that.
+//! [`Tensor::grad`] puts it back, so that the same rules are recorded on the tape and can be differentiated in turn.
+
+mod backward;
+mod grad;
+mod pass;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -7,14 +14,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
 use singlet_ir::Dims;
+use smallvec::SmallVec;
 
-use crate::gradients::{Collector, SlabPart, Slice, Terms};
+use crate::gradients::{SlabPart, Slice};
 use crate::origin::Origin;
-use crate::recompute::{Activations, Recomputation};
+use crate::recompute::Recomputation;
 use crate::scope::with_setting;
-use crate::{DType, Gradients, Result, Tensor, autocast};
+use crate::{DType, Result, Tensor};
 
 thread_local! {
     static IS_RECORDING: Cell<bool> = const { Cell::new(true) };
@@ -39,6 +46,8 @@ pub struct Record {
 enum Edges {
     /// The tensor is a variable's value, which may be packed with others.
     Leaf(Option<SlabPart>),
+    /// The tensor is from [`Tensor::requires_grad`], and rests on nothing that is tracked.
+    Input,
     To(Vec<Edge>),
     Released,
 }
@@ -55,6 +64,8 @@ struct Edge {
     dtype: DType,
     gives: Gives,
     saved: Vec<Tensor>,
+    /// One for each saved tensor.
+    sources: SmallVec<[Source; 2]>,
     /// If the op is in one, what it saved may have to be computed again.
     block: Option<Arc<Recomputation>>,
     rule: Arc<Rule>,
@@ -62,15 +73,34 @@ struct Edge {
     is_eager: bool,
 }
 
+/// Where the gradient of a saved tensor goes, if the rule that uses it is differentiated.
+#[derive(Clone)]
+enum Source {
+    Constant,
+    Tracked(Arc<Record>),
+    /// It is the op's own result, whose record cannot hold itself.
+    Result,
+}
+
 /// What an edge's rule returns.
 #[derive(Clone, Copy)]
 enum Gives {
     /// A term of the input's gradient.
     Term,
+    /// The same, and it leaves the terms of the later edges for them.
+    Terms,
     /// The same for a part of the input.
     Slice(Slice),
     /// The sum of the terms so far, which it gets after the saved tensors, and its own.
     Sum,
+    /// It is never called. The edge leads from a derivative to what was differentiated, and only shows what that rests on.
+    Nothing,
+}
+
+impl Edge {
+    fn carries_gradient(&self) -> bool {
+        !matches!(self.gives, Gives::Nothing)
+    }
 }
 
 impl Record {
@@ -83,42 +113,20 @@ impl Record {
         *self.edges.lock() = Edges::Leaf(SlabPart::of(value));
     }
 
-    /// Walks the edges that can be reached from here. Returns the id and the place of each packed variable that one
-    /// ends at, and whether any is eager.
-    fn survey(self: &Arc<Self>) -> (Vec<(u64, SlabPart)>, bool) {
-        let (mut packed, mut has_eager_edge, mut seen) = (Vec::new(), false, FxHashSet::default());
-        let mut stack = vec![self.clone()];
-        while let Some(record) = stack.pop() {
-            match &*record.edges.lock() {
-                Edges::Leaf(Some(place)) => packed.push((record.id, place.clone())),
-                Edges::To(edges) if seen.insert(record.id) => {
-                    has_eager_edge |= edges.iter().any(|edge| edge.is_eager);
-                    stack.extend(edges.iter().map(|edge| edge.input.clone()));
-                }
-                _ => {}
-            }
-        }
-        (packed, has_eager_edge)
-    }
-
-    /// Lets go of all the edges that can be reached from here.
-    fn release_all(self: &Arc<Self>) {
-        for record in self.made_since(0) {
-            if let edges @ Edges::To(_) = &mut *record.edges.lock() {
-                *edges = Edges::Released;
-            }
-        }
-    }
-
     /// Those that can be reached from here and have at least the id `first`, in the order in which they were made.
     pub fn made_since(self: &Arc<Self>, first: u64) -> Vec<Arc<Self>> {
+        self.reached(first, |_| true)
+    }
+
+    /// The same along only the edges that it `follows`.
+    fn reached(self: &Arc<Self>, first: u64, follows: fn(&Edge) -> bool) -> Vec<Arc<Self>> {
         let (mut found, mut stack) = (BTreeMap::new(), vec![self.clone()]);
         while let Some(record) = stack.pop() {
             if record.id >= first
                 && found.insert(record.id, record.clone()).is_none()
                 && let Edges::To(edges) = &*record.edges.lock()
             {
-                stack.extend(edges.iter().map(|edge| edge.input.clone()));
+                stack.extend(edges.iter().filter(|edge| follows(edge)).map(|edge| edge.input.clone()));
             }
         }
         found.into_values().collect()
@@ -139,7 +147,7 @@ impl Record {
     fn take_edges(&mut self) -> Vec<Edge> {
         match self.edges.get_mut() {
             Edges::To(edges) => std::mem::take(edges),
-            Edges::Leaf(_) | Edges::Released => Vec::new(),
+            Edges::Leaf(_) | Edges::Input | Edges::Released => Vec::new(),
         }
     }
 }
@@ -149,7 +157,11 @@ impl Drop for Record {
     fn drop(&mut self) {
         let mut orphans = self.take_edges();
         while let Some(edge) = orphans.pop() {
-            if let Some(mut record) = Arc::into_inner(edge.input) {
+            let sources = edge.sources.into_iter().filter_map(|source| match source {
+                Source::Tracked(record) => Some(record),
+                Source::Constant | Source::Result => None,
+            });
+            for mut record in sources.chain([edge.input]).filter_map(Arc::into_inner) {
                 orphans.append(&mut record.take_edges());
             }
         }
@@ -161,6 +173,9 @@ impl Tensor {
     ///
     /// `rule` gets the result's gradient and the `saved` tensors, and must capture no others. What it returns is summed
     /// over any axes that `input` was broadcast along, and cast to `input`'s dtype.
+    ///
+    /// For its second derivative to be right, the rule uses only tracked ops, and each saved tensor that moves with an
+    /// input is either tracked or this result itself.
     pub(crate) fn with_gradient<const N: usize>(
         self,
         input: &Tensor,
@@ -170,7 +185,7 @@ impl Tensor {
         if !self.tracks(input) {
             return self;
         }
-        let saved = saved.map(Tensor::detach).into();
+        let saved = saved.map(Tensor::clone).into();
         self.with_edge(
             input,
             Gives::Term,
@@ -184,7 +199,7 @@ impl Tensor {
     pub(crate) fn with_gradients(
         self,
         inputs: &[&Tensor],
-        mut saved: Vec<Tensor>,
+        saved: Vec<Tensor>,
         rule: impl Fn(&Tensor, &[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Tensor {
         let mut tracked = (0..inputs.len()).filter(|&index| self.tracks(inputs[index])).collect::<Dims>().into_iter();
@@ -193,8 +208,7 @@ impl Tensor {
             *all = rule(g, saved)?;
             Ok(all[first].clone())
         });
-        saved.iter_mut().for_each(|tensor| tensor.record = None);
-        let result = self.with_edge(inputs[first], Gives::Term, saved, compute_all);
+        let result = self.with_edge(inputs[first], Gives::Terms, saved, compute_all);
         tracked.fold(result, |result, index| {
             result.with_edge(inputs[index], Gives::Term, Vec::new(), Arc::new(move |_, _, all| Ok(all[index].clone())))
         })
@@ -238,11 +252,12 @@ impl Tensor {
         input.is_tracked() && IS_RECORDING.get() && self.dtype().is_float()
     }
 
-    fn with_edge(mut self, input: &Tensor, gives: Gives, saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
+    fn with_edge(mut self, input: &Tensor, gives: Gives, mut saved: Vec<Tensor>, rule: Arc<Rule>) -> Tensor {
         let Some(record) = input.record.clone() else { return self };
         let op = Origin::current().map_or("view", |origin| origin.op);
         let (shape, dtype) = (input.shape().into(), input.dtype());
-        let edge = Edge { op, input: record, shape, dtype, gives, saved, block: None, rule, is_eager: false };
+        let sources = self.take_sources(&mut saved);
+        let edge = Edge { op, input: record, shape, dtype, gives, saved, sources, block: None, rule, is_eager: false };
         let record = self.record.get_or_insert_with(|| Record::new(Edges::To(Vec::new())));
         match Arc::get_mut(record).map(|record| record.edges.get_mut()) {
             Some(Edges::To(edges)) => edges.push(edge),
@@ -251,96 +266,39 @@ impl Tensor {
         self
     }
 
+    /// Detaches the tensors that this result saves, and returns what each was.
+    fn take_sources(&self, saved: &mut [Tensor]) -> SmallVec<[Source; 2]> {
+        let is_result = |tensor: &Tensor| {
+            !tensor.is_tracked()
+                && Arc::ptr_eq(&tensor.view().node, &self.view().node)
+                && tensor.layout() == self.layout()
+        };
+        // The last, since a user's function may return one of its inputs, which are saved before its result.
+        let result = saved.iter().rposition(is_result);
+        let source = |(index, tensor): (usize, &mut Tensor)| match tensor.record.take() {
+            Some(record) => Source::Tracked(record),
+            None if result == Some(index) => Source::Result,
+            None => Source::Constant,
+        };
+        saved.iter_mut().enumerate().map(source).collect()
+    }
+
+    /// Zeros that take no memory, and whose gradient goes where this tensor's does.
+    pub(crate) fn stand_in(&self) -> Tensor {
+        // As a parameter, it is not counted among the activations.
+        let mut zeros = self.zeros_shaped(self.shape()).into_parameter();
+        zeros.record = self.record.clone();
+        zeros
+    }
+
     /// The same values, with no gradient flowing through them.
     pub fn detach(&self) -> Tensor {
         self.with_layout(self.layout().clone())
     }
 
-    /// Whether a backward pass through this tensor would reach a [`Variable`](crate::Variable).
+    /// Whether a backward pass through this tensor would reach a [`Variable`](crate::Variable), or a tensor from
+    /// [`requires_grad`](Self::requires_grad).
     pub fn is_tracked(&self) -> bool {
         self.record.is_some()
-    }
-
-    /// The gradients of this one-element tensor with respect to the variables that it depends on.
-    ///
-    /// The tape is released, so a loss that is kept afterwards pins no activations. The gradients are not tracked.
-    pub fn backward(&self) -> Result<Gradients> {
-        self.differentiate(false)
-    }
-
-    /// As [`backward`](Self::backward), but keeps the tape, so that another loss can go back through the same ops.
-    pub fn backward_keeping_tape(&self) -> Result<Gradients> {
-        self.differentiate(true)
-    }
-
-    fn differentiate(&self, keep_tape: bool) -> Result<Gradients> {
-        let refuse = |reason: &str| Tensor::refuse("backward", &[self], reason);
-        if self.len() != 1 {
-            return Err(refuse("a loss must have one element; take its sum or its mean first"));
-        }
-        let root = self.record.clone().ok_or_else(|| {
-            refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
-        })?;
-        self.check_nan_trace()?;
-        let mut seed = Terms::new(self.shape());
-        seed.add(None, self.constant(1.0, self.dtype()).broadcast(self.shape()).with_checks_of(self))?;
-
-        // A pass that can run out of memory keeps the tape until it is through, so that it can be repeated.
-        let (packed_inputs, can_run_out) = root.survey();
-        let mut gradients = Collector::new(packed_inputs);
-        let mut waiting = BTreeMap::from([(root.id, (root.clone(), seed))]);
-        let mut activations = Activations::default();
-        while let Some((id, (record, terms))) = waiting.pop_last() {
-            let gradient = terms.sum()?;
-            let edges = match &mut *record.edges.lock() {
-                Edges::Leaf(_) => {
-                    gradients.add(&[(id, gradient)]);
-                    continue;
-                }
-                Edges::Released => {
-                    return Err(refuse("an earlier call released its tape; make that one `backward_keeping_tape`"));
-                }
-                Edges::To(edges) if keep_tape || can_run_out => edges.clone(),
-                state => match std::mem::replace(state, Edges::Released) {
-                    Edges::To(edges) => edges,
-                    _ => unreachable!("the other states were matched above"),
-                },
-            };
-            let (mut shared, mut completed) = (Vec::new(), Vec::new());
-            for Edge { op, input, shape, dtype, gives, mut saved, block, rule, .. } in edges {
-                let _origin = Origin::backward(op);
-                activations.fetch(&mut saved, block.as_deref());
-                let id = input.id;
-                let (_, terms) = waiting.entry(id).or_insert_with(|| (input, Terms::new(&shape)));
-                if let Gives::Sum = gives {
-                    saved.push(terms.take_whole().unwrap_or_else(|| gradient.widened().zeros_shaped(&shape)));
-                }
-                let part = autocast(DType::F32, || rule(&gradient, &saved, &mut shared))?;
-                let (slice, part) = match gives {
-                    Gives::Slice(slice) => (Some(slice), part),
-                    Gives::Term | Gives::Sum => (None, part.sum_to(&shape).into_dtype(dtype)),
-                };
-                part.check_nan_trace()?;
-                terms.add(slice, part)?;
-                if gradients.completes(id)
-                    && let Some((_, terms)) = waiting.remove(&id)
-                {
-                    completed.push((id, terms.sum()?));
-                    // A vector waits for the next, so that a norm's weight and bias are written by one kernel.
-                    if shape.len() > 1 {
-                        gradients.add(&std::mem::take(&mut completed));
-                    }
-                }
-            }
-            gradients.add(&completed);
-        }
-        if can_run_out && !keep_tape {
-            root.release_all();
-        }
-        self.device().executor().note_activations(activations.peak_bytes());
-        if self.is_pending() {
-            self.device().anticipate(&self.view().node);
-        }
-        Ok(gradients.finish())
     }
 }
