@@ -20,6 +20,7 @@ pages! {
     Ecosystem = "docs/ecosystem.md",
     FineTuning = "docs/fine-tuning.md",
     GettingStarted = "docs/getting-started.md",
+    Gradients = "docs/gradients.md",
     MixedPrecision = "docs/mixed-precision.md",
     Ops = "docs/ops.md",
     OwnKernels = "docs/own-kernels.md",

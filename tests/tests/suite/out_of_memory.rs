@@ -3,9 +3,11 @@
 use std::cell::Cell;
 
 use singlet::nn::{BatchNorm, Linear, Module};
-use singlet::optim::{Adam, AdamW, LossScaler, Optimizer, Sgd};
+use singlet::optim::{Adam, AdamW, CustomOptimizer, LossScaler, Optimizer, Sgd};
 use singlet::{ByteSize, DType, Device, DeviceOptions, Error, Gradients, Result, Selection, Tensor, Variable};
 use singlet_tests::{options, sample};
+
+use crate::custom_optimizers::{Formula, OwnAdam};
 
 /// Repeats the calls that run out of memory, and counts them.
 #[derive(Default)]
@@ -77,11 +79,20 @@ impl Network {
 #[test]
 fn a_step_of_any_optimizer_can_be_repeated_after_each_allocation_fails() -> Result<()> {
     type NewOptimizer = fn(Vec<Variable>) -> Box<dyn Optimizer>;
-    let optimizers: [NewOptimizer; 4] = [
+    let optimizers: [NewOptimizer; 6] = [
         |parameters| Box::new(Sgd::new(parameters)),
         |parameters| Box::new(Sgd::new(parameters).momentum(0.9)),
         |parameters| Box::new(Adam::new(parameters)),
         |parameters| Box::new(AdamW::new(parameters)),
+        |parameters| Box::new(CustomOptimizer::new(parameters, OwnAdam)),
+        // It reads a value in the middle of the step, and has no use for its old state.
+        |parameters| {
+            let rule = Formula::<true>(|weights, gradient, memory| {
+                *memory = gradient.clone();
+                weights.sub(gradient.mul(weights.abs()?.amax(.., false)?.item::<f64>()?)?)
+            });
+            Box::new(CustomOptimizer::new(parameters, rule))
+        },
     ];
     let device = options().open()?;
     for new_optimizer in optimizers {
