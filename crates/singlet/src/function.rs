@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::autograd::is_recording;
+use crate::autograd::{is_recording, with_recording};
 use crate::origin::Origin;
 use crate::{Result, Tensor};
 
@@ -35,6 +35,7 @@ pub struct CustomFunction {
 impl CustomFunction {
     /// `forward` gets the inputs, untracked. `backward` gets the result's gradient, the inputs and the result, and runs
     /// with autocast off. It returns a gradient with each input's shape, dtype and device, or `None` where it is zero.
+    /// It may call [`Tensor::vjp`] itself.
     ///
     /// A second derivative goes through the ops that `backward` applies to its arguments. Whatever it detaches, or works
     /// out on the host, counts as a constant.
@@ -59,7 +60,7 @@ impl CustomFunction {
         // A result that was computed on the host must still fail where an input does.
         let result = inputs.iter().fold(result.detach(), |result, input| result.with_checks_of(input));
         Ok(result.with_custom_gradient(name, inputs, move |gradient, inputs, result| {
-            let gradients = backward(gradient, inputs, result)?;
+            let gradients = with_recording(|| backward(gradient, inputs, result))?;
             for (input, given) in inputs.iter().zip(&gradients).filter(|_| gradients.len() == inputs.len()) {
                 if let Some(given) = given.as_ref().filter(|given| given.dtype() != input.dtype()) {
                     return Err(Tensor::refuse(name, &Vec::from_iter(inputs), misfit(given, input)));

@@ -114,6 +114,24 @@ fn a_custom_function_has_its_own_gradient_and_that_is_differentiated_again() -> 
 }
 
 #[test]
+fn a_custom_gradient_may_come_from_a_backward_pass_of_its_own() -> Result<()> {
+    let cube = CustomFunction::new(
+        "cube",
+        |x| x[0].pow(3.0),
+        |g, x, _| {
+            let x = x[0].requires_grad()?;
+            Ok(vec![x.pow(3.0)?.vjp(g, &[&x])?.pop()])
+        },
+    );
+    let w = Variable::new(vector(&[3.0]));
+    let y = cube.apply(&[&w.value()])?;
+    assert_eq!(y.grad(&w.value())?.grad(&w.value())?.item::<f32>()?, 18.0);
+    let slope = y.backward()?.get(&w).unwrap();
+    assert_eq!((slope.item::<f32>()?, slope.is_tracked()), (27.0, false));
+    Ok(())
+}
+
+#[test]
 fn a_custom_function_that_would_lose_or_bend_a_gradient_is_refused() -> Result<()> {
     type Rule = fn(&Tensor) -> Result<Vec<Option<Tensor>>>;
     let w = Variable::new(vector(&[2.0]));

@@ -185,6 +185,20 @@ const LAYERS: &[Case] = &[
     }),
 ];
 
+const EMPTY: &[Case] = &[
+    Case("var", &[&[0, 3]], |x| x[0].var(1, 1, false)),
+    Case("logsumexp", &[&[0, 3]], |x| x[0].logsumexp(1, false)),
+    Case("embedding", ONE, |x| x[0].embedding(&integers(&[], &[0]), None)),
+    Case("slice_update", &[&[2, 3], &[2, 0]], |x| x[0].slice_update(1, 1, &x[1])),
+    Case("conv2d", &[&[0, 1, 3, 3], &[1, 1, 2, 2]], |x| x[0].conv2d(&x[1], None, ConvOptions::new())),
+    Case("max_pool2d", &[&[0, 1, 3, 3]], |x| x[0].max_pool2d(overlapping())),
+    Case("group_norm", &[&[0, 4, 2], &[4]], |x| x[0].group_norm(2, Some(&x[1]), None, 0.1)),
+    Case("batch_norm", &[&[0, 4, 2], &[4]], |x| Ok(x[0].batch_norm(Some(&x[1]), None, BatchNormOptions::new())?.0)),
+    Case("attention", &[&[3, 2], &[0, 2]], |x| x[0].attention(&x[1], &x[1], AttentionOptions::new().causal(true))),
+    Case("lstm", &[&[3, 0, 1], &[8, 1], &[8, 2], &[8], &[0, 2], &[0, 2]], |x| lstm(x, LstmOptions::new())),
+    Case("nll_loss", &[&[0, 3]], |x| x[0].nll_loss(&integers(&[], &[0]), LossOptions::new().reduction(Reduction::Sum))),
+];
+
 fn fixed(shape: &[usize]) -> Tensor {
     sample(shape, 99, &Device::cpu()).cast(DType::F64)
 }
@@ -261,6 +275,11 @@ fn reductions_views_and_indexing_agree_with_finite_differences() {
 #[test]
 fn layers_and_losses_agree_with_finite_differences() {
     check_all(LAYERS);
+}
+
+#[test]
+fn so_do_ops_on_empty_tensors() {
+    check_all(EMPTY);
 }
 
 #[test]

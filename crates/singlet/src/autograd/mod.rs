@@ -32,6 +32,11 @@ pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
     with_setting(&IS_RECORDING, false, work)
 }
 
+/// Runs `work` with gradients recorded, even inside [`no_grad`].
+pub fn with_recording<T>(work: impl FnOnce() -> T) -> T {
+    with_setting(&IS_RECORDING, true, work)
+}
+
 pub fn is_recording() -> bool {
     IS_RECORDING.get()
 }

@@ -106,18 +106,19 @@ impl<R: UpdateRule> Rule for Custom<R> {
         }
 
         // Even a step that cannot be refused chooses, so that the old values are held until the flush has succeeded.
-        let is_refused = update.is_refused.cloned().unwrap_or_else(|| wide.constant(0.0, DType::Bool));
-        let mut results = Outputs::new();
-        if update.weights.dtype().is_half() {
+        let never = wide.constant(0.0, DType::Bool);
+        let is_refused = update.is_refused.unwrap_or(&never);
+        let chosen = update.state.iter().zip(state).map(|(old, new)| is_refused.select(old, new.detach()));
+        let state = chosen.collect::<Result<Vec<_>>>()?;
+        // Fusion puts a value into the kernel that uses it, so the weights seem to use the state, and all is one kernel.
+        let new = state.iter().try_fold(new.detach(), |new, state| never.select(state, new))?;
+        let weights = if update.weights.dtype().is_half() {
             // Plain descent by the difference, for its stochastic rounding.
-            let descent = Update { gradient: &wide.sub(new.detach())?, factor: None, state: &[], ..update };
-            results = descent.call(composite::Sgd { is_nesterov: false }, vec![Some(1.0)], step);
+            let descent = Update { gradient: &wide.sub(new)?, factor: None, state: &[], ..update };
+            descent.call(composite::Sgd { is_nesterov: false }, vec![Some(1.0)], step).remove(0)
         } else {
-            results.push(is_refused.select(update.weights, new.detach())?);
-        }
-        for (old, new) in update.state.iter().zip(state) {
-            results.push(is_refused.select(old, new.detach())?);
-        }
-        Ok(results)
+            is_refused.select(update.weights, new)?
+        };
+        Ok([weights].into_iter().chain(state).collect())
     }
 }
