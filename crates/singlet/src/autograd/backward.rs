@@ -21,7 +21,7 @@ struct Survey {
 }
 
 impl Survey {
-    fn from(root: &Arc<Record>) -> Self {
+    fn of(root: &Arc<Record>) -> Self {
         let (mut survey, mut seen, mut stack) = (Self::default(), FxHashSet::default(), vec![root.clone()]);
         while let Some(record) = stack.pop() {
             match &*record.edges.lock() {
@@ -73,7 +73,7 @@ impl Tensor {
             refuse("it depends on no trainable variable, or was detached, or was computed under `no_grad`")
         })?;
         self.check_nan_trace()?;
-        let survey = Survey::from(root);
+        let survey = Survey::of(root);
         if !survey.may_reach_variable {
             return Err(refuse("it depends on no trainable variable; `grad` gives the gradient of any other tensor"));
         }
