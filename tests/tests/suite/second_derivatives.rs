@@ -121,6 +121,7 @@ const ALONG_AXES: &[Case] = &[
 const LAYERS: &[Case] = &[
     Case("matmul", &[&[2, 2, 3], &[1, 3, 2]], |x| x[0].matmul(&x[1])),
     Case("matmul", &[&[3, 2], &[3]], |x| x[0].transpose(0, 1)?.matmul(&x[1])),
+    Case("einsum", &[&[2, 3], &[3, 3], &[2, 3]], |x| Tensor::einsum("bi,ii,bj->jb", x)),
     Case("linear", &[&[2, 3], &[2, 3], &[2]], |x| x[0].linear(&x[1], Some(&x[2]))),
     Case("conv1d", &[&[1, 2, 5], &[2, 2, 2], &[2]], |x| {
         x[0].conv1d(&x[1], Some(&x[2]), ConvOptions::new().dilation([2]).padding([1]))
