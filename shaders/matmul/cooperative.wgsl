@@ -4,7 +4,7 @@
 // branch or return come before a matrix operation.
 //
 // A shared tile keeps its factor's memory order, and matrices are loaded from it as row-major or column-major to match.
-// Its rows are padded by 16 bytes, which avoids bank conflicts.
+// An invocation stages an aligned factor 16 bytes at a time. Rows are padded by as much, which avoids bank conflicts.
 
 const TILE = BM;
 const QUARTER = SPAN * SIZE;
@@ -49,8 +49,8 @@ fn main(
     var sums: array<array<Sums, SPAN>, SPAN>;
     for (var start = first_k(); start != uniforms.k; start += BK) {
         @unroll for (var f = 0u; f < LEFT_FETCHES; f++) {
-            let left_at = shared_index(origin_of(f, thread, BM, LHS_ALONG_K), LHS_ALONG_K);
-            let right_at = shared_index(origin_of(f, thread, BN, RHS_ALONG_K), RHS_ALONG_K);
+            let left_at = shared_index(lhs_origin(f / lhs_SHARE, thread), LHS_ALONG_K) + f % lhs_SHARE * 4u;
+            let right_at = shared_index(rhs_origin(f / rhs_SHARE, thread), RHS_ALONG_K) + f % rhs_SHARE * 4u;
             @unroll for (var i = 0u; i < 4u; i++) {
                 left_shared[left_at + i] = f16(next.left[f][i]);
                 right_shared[right_at + i] = f16(next.right[f][i]);

@@ -13,11 +13,11 @@
 
 alias Vec4 = vec4<Number>;
 
-// The (line, k) within a shared tile at which an invocation's vec4 `f` starts. Neighbouring invocations take neighbours
-// along the contiguous axis, and each vec4 of one invocation is at the same place along that axis.
-fn origin_of(f: u32, thread: u32, lines: u32, along_k: bool) -> vec2u {
-    let vectors = select(lines, BK, along_k) / 4u;
-    let origin = vec2u(thread % vectors * 4u, thread / vectors + f * (THREADS / vectors));
+// The (line, k) within a shared tile at which an invocation's run `n` of `length` elements starts. Neighbouring
+// invocations take neighbours along the contiguous axis, and each run of one invocation is at the same place along that axis.
+fn origin_of(n: u32, thread: u32, lines: u32, along_k: bool, length: u32) -> vec2u {
+    let runs = select(lines, BK, along_k) / length;
+    let origin = vec2u(thread % runs * length, thread / runs + n * (THREADS / runs));
     return select(origin, origin.yx, along_k);
 }
 

@@ -23,6 +23,8 @@ sources! {
     LOAD_HALF = "hooks/load_half.wgsl";
     /// Loads four elements at once.
     LOAD_VEC4 = "hooks/load_vec4.wgsl";
+    /// Loads eight f16 elements at once.
+    LOAD_OCTET = "hooks/load_octet.wgsl";
     /// Stores four elements at once.
     STORE_VEC4 = "hooks/store_vec4.wgsl";
     /// Loads an element of a masked factor.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use pulp::Arch;
-use singlet_ir::DType;
+use singlet_ir::{Arithmetic, DType};
 
 use crate::halves;
 use crate::memory::View;
@@ -57,6 +57,21 @@ impl Access<'_> {
             DType::F64 => self.read(memory, register, |bits: u64| bits),
             _ => self.read(memory, register, |bits: u32| bits),
         }
+    }
+
+    /// The same for addresses that may leave the buffer. Only a plan for a GPU has them, so this need not be fast.
+    pub fn load_clamped(self, dtype: DType, memory: View<'_>, register: &mut [u8]) {
+        let (last, stride) = ((memory.len() / dtype.bytes()) as isize - 1, self.walk.stride());
+        self.walk.for_each_run(self.points, |first, run| {
+            for (step, at) in (0..).zip(run) {
+                let element = element_at(memory, dtype, (self.offset + first + step * stride).clamp(0, last));
+                match Arithmetic::of(dtype) {
+                    Arithmetic::F32 => cells_of(register)[at].set(element as f32),
+                    Arithmetic::F64 => cells_of(register)[at].set(element),
+                    Arithmetic::I32 => cells_of(register)[at].set(element as i32),
+                }
+            }
+        });
     }
 
     /// Writes `register` to the elements.

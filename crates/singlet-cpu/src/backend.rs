@@ -217,9 +217,8 @@ impl Compiled {
             Family::Attention(flash) => Work::Attention(flash, Box::new(kernel.clone())),
             Family::Lines(pass) => Work::Lines(pass, Box::new(kernel.clone())),
         };
-        // A masked operand is meant to reach outside its buffer.
         let reach = |operand: usize| {
-            let binding = kernel.operands[operand].binding.filter(|_| kernel.masks_of(operand).next().is_none())?;
+            let binding = kernel.operands[operand].binding.filter(|_| !kernel.overreaches(operand))?;
             Some((binding, kernel.layout_of(operand, 0).span()))
         };
         let scalars = kernel.program.iter().map(|value| match value.instruction {

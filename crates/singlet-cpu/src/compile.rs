@@ -84,7 +84,7 @@ impl Compiler<'_> {
         let source = self.strided(operand, level);
         let arithmetic = Arithmetic::of(source.dtype);
         let is_range = level != Level::Element || self.program.tiling.tiles_are_ranges();
-        let is_laid_out = source.walk.is_dense() && is_range && !source.dtype.is_half();
+        let is_laid_out = source.walk.is_dense() && is_range && !source.dtype.is_half() && !source.is_clamped;
         // What is written in place is copied, so that one store cannot spoil the value of the next.
         match source.binding.filter(|&binding| is_laid_out && !self.kernel.bindings[binding].writable) {
             Some(binding) => self.new_register(Place::Operand { operand, binding }, level, arithmetic),
@@ -166,7 +166,8 @@ impl Compiler<'_> {
             Level::Launch | Level::Row => self.program.tiling.row_walk(self.kernel, operand),
         };
         self.charge(level, walk.cycles(self.program.tiling.longest_run()));
-        Strided { operand, binding: self.kernel.operands[operand].binding, dtype: self.kernel.dtype_of(operand), walk }
+        let (binding, dtype) = (self.kernel.operands[operand].binding, self.kernel.dtype_of(operand));
+        Strided { operand, binding, dtype, walk, is_clamped: self.kernel.clamped.contains(&operand) }
     }
 
     fn apply(&mut self, function: Function, input: usize, level: Level, arithmetic: Arithmetic) -> usize {

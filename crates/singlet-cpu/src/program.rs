@@ -52,6 +52,7 @@ pub struct Strided {
     pub binding: Option<usize>,
     pub dtype: DType,
     pub walk: Walk,
+    pub is_clamped: bool,
 }
 
 /// One loop. Its registers are indices into [`Program::registers`].
@@ -179,14 +180,15 @@ impl Interpreter<'_> {
                     Arithmetic::F64 => out.copy_from_slice(bytes_of(&launch.scalars[index])),
                     Arithmetic::I32 => out.copy_from_slice(bytes_of(&(launch.scalars[index] as i32))),
                 },
-                Action::Load(Strided { operand, binding, dtype, walk }) => {
+                Action::Load(Strided { operand, binding, dtype, walk, is_clamped }) => {
                     let access = Access { arch, walk, offset: launch.offsets[*operand], points };
                     match *binding {
+                        Some(binding) if *is_clamped => access.load_clamped(*dtype, launch.buffers[binding], out),
                         Some(binding) => access.load(*dtype, launch.buffers[binding], out),
                         None => access.addresses(out),
                     }
                 }
-                Action::Store(Strided { operand, binding, dtype, walk }) => {
+                Action::Store(Strided { operand, binding, dtype, walk, .. }) => {
                     let access = Access { arch, walk, offset: launch.offsets[*operand], points };
                     let binding = binding.expect("a stored operand has a binding");
                     access.store(*dtype, launch.buffers[binding], read(register));

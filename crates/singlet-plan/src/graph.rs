@@ -142,6 +142,15 @@ impl Number {
     }
 }
 
+impl Edge {
+    /// Whether the view is known to leave an array of `len` elements.
+    pub fn overreaches(&self, len: usize) -> bool {
+        let Some(Offset { traced: None, shift }) = self.offset else { return false };
+        let span = self.layout.span();
+        shift + span.start < 0 || shift + span.end > len as isize
+    }
+}
+
 impl Offset {
     pub fn shifted(self, by: isize) -> Self {
         Self { shift: self.shift + by, ..self }
@@ -152,7 +161,7 @@ impl Offset {
     }
 }
 
-/// The largest of 1, 2 and 4 that divides `offset`.
+/// The largest of 1, 2, 4 and 8 that divides `offset`.
 pub fn alignment_of(offset: isize) -> u8 {
-    1 << offset.trailing_zeros().min(2)
+    1 << offset.trailing_zeros().min(3)
 }

@@ -29,6 +29,9 @@ pub struct Kernel {
     pub stores: Vec<Store>,
     /// Where a product's factors read as zero.
     pub masks: Vec<Mask>,
+    /// Loads that reach outside their buffer, as a pooling window does into its padding. There they may read any of the
+    /// buffer's elements, since the program drops the value.
+    pub clamped: Vec<usize>,
 }
 
 /// A factor reads as zero wherever a coordinate is not from 0 to below `size`, and its address means nothing there. That
@@ -104,7 +107,7 @@ pub struct Operand {
     pub binding: Option<usize>,
     /// The step, in elements, along each axis of the space.
     pub strides: Strides,
-    /// The first point's address is known to be a multiple of this: 1, 2 or 4.
+    /// The first point's address is known to be a multiple of this: 1, 2, 4 or 8.
     pub alignment: u8,
 }
 
@@ -184,13 +187,18 @@ impl Family {
 impl Kernel {
     /// One over this space that does nothing yet.
     pub fn new(family: Family, shape: &[usize]) -> Self {
-        let (bindings, operands, program, stores, masks) = Default::default();
-        Self { family, shape: shape.into(), bindings, operands, program, stores, masks }
+        let (bindings, operands, program, stores, masks, clamped) = Default::default();
+        Self { family, shape: shape.into(), bindings, operands, program, stores, masks, clamped }
     }
 
     /// The masks of an operand.
     pub fn masks_of(&self, operand: usize) -> impl Iterator<Item = Mask> + '_ {
         self.masks.iter().copied().filter(move |mask| mask.factor == operand)
+    }
+
+    /// Whether an operand is meant to reach outside its buffer.
+    pub fn overreaches(&self, operand: usize) -> bool {
+        self.clamped.contains(&operand) || self.masks_of(operand).next().is_some()
     }
 
     /// Whether any of its buffers or values is f64.

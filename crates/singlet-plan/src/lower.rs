@@ -124,7 +124,13 @@ impl Lowering<'_> {
             (Some(&register), _) => return register,
             (None, Some(Op::Constant | Op::Blank)) => self.scalar(edge.value),
             (None, Some(Op::Iota)) => Instruction::Load(self.operand(None, layout, edge.offset, edge.alignment)),
-            (None, _) => Instruction::Load(self.input((edge, layout))),
+            (None, _) => {
+                let operand = self.input((edge, layout));
+                if edge.overreaches(entry.len) {
+                    position_or_push(&mut self.lowered.kernel.clamped, operand);
+                }
+                Instruction::Load(operand)
+            }
         };
         self.push(Value { dtype: entry.dtype, instruction })
     }

@@ -21,8 +21,8 @@ pub fn split(kernel: Kernel, limits: Limits) -> Result<Vec<SubKernel>, Unsupport
             None => sub_kernels.push(sub_kernel),
             Some(axis) => {
                 let size = sub_kernel.kernel.shape[axis];
-                // Cutting at a multiple of 4 keeps vector loads aligned.
-                let cut = if size >= 8 { (size / 2).next_multiple_of(4) } else { size / 2 };
+                // Cutting at a multiple of 8 keeps vector loads aligned.
+                let cut = (size / 2).next_multiple_of([8, 4].into_iter().find(|run| size >= 2 * run).unwrap_or(1));
                 stack.extend([sub_kernel.part(axis, cut, size - cut), sub_kernel.part(axis, 0, cut)]);
             }
         }

@@ -1,8 +1,8 @@
 //! The kernels and the schedules that only hardware gets, against the CPU's own plan.
 
 use singlet::{
-    AttentionOptions, Card, ConvOptions, DType, Device, DeviceOptions, Error, Fallback, KernelTime, Result, Tensor,
-    Variable, autocast, manual_seed,
+    AttentionOptions, Card, ConvOptions, DType, Device, DeviceOptions, Error, Fallback, KernelTime, PoolOptions,
+    Result, Tensor, Variable, autocast, manual_seed,
 };
 use singlet_diagnostics::check::Check;
 use singlet_tests::{assert_near, device, has_every_feature, options, sample, skip, skips_cpu};
@@ -42,6 +42,12 @@ fn compare(
 
 fn dispatches_of(family: &str, kernels: &[KernelTime]) -> u64 {
     kernels.iter().filter(|kernel| kernel.family == family).map(|kernel| kernel.dispatches).sum()
+}
+
+/// The dispatches that only copy or fill.
+pub fn copies(kernels: &[KernelTime]) -> u64 {
+    let is_copy = |kernel: &&KernelTime| kernel.family == "map" && kernel.ops.iter().all(|&op| op == "cast");
+    kernels.iter().filter(is_copy).map(|kernel| kernel.dispatches).sum()
 }
 
 #[test]
@@ -100,10 +106,20 @@ fn a_convolution_pads_by_masking_its_loads() -> Result<()> {
             true => inputs[0].channels_last()?.conv2d(&inputs[1].channels_last()?, None, options),
             false => inputs[0].conv2d(&inputs[1], None, options),
         })?;
-        let is_copy = |kernel: &&KernelTime| kernel.family == "map" && kernel.ops.iter().all(|&op| op == "cast");
-        assert!(is_channels_last || kernels.iter().filter(is_copy).count() == 0, "{kernels:?}");
+        assert!(is_channels_last || copies(&kernels) == 0, "{kernels:?}");
     }
     Ok(())
+}
+
+#[test]
+fn pooling_pads_by_dropping_what_it_loads() -> Result<()> {
+    let Some(options) = planned_for(Card::A770, "clamped loads") else { return Ok(()) };
+    let (device, padded) = (options.open()?, PoolOptions::new([3; 2]).padding([1; 2]));
+    let shape: &[&[usize]] = &[&[2, 3, 12, 12]];
+    assert_eq!(copies(&compare(&device, shape, 1e-6, |x| x[0].max_pool2d(padded.stride([2; 2])))?), 0);
+    assert_eq!(copies(&compare(&device, shape, 1e-6, |x| x[0].avg_pool2d(padded.stride([1; 2])))?), 0);
+    // The plan does not know where a slice lies in its array, so that is padded as a copy.
+    compare(&device, shape, 1e-6, |x| x[0].narrow(3, 1, 10)?.max_pool2d(padded)).map(drop)
 }
 
 #[test]
@@ -116,6 +132,7 @@ fn a_depthwise_convolution_needs_no_product() -> Result<()> {
             x.conv2d(&inputs[1], None, ConvOptions::new().groups(6).padding([1; 2]).stride([stride; 2]))
         })?;
         assert_eq!(dispatches_of("matmul", &kernels), 0);
+        assert!(stride > 1 || copies(&kernels) <= 2, "only the changes of layout copy: {kernels:?}");
     }
     Ok(())
 }
@@ -176,10 +193,10 @@ fn product(left: [usize; 2], right: [usize; 2], turns: [bool; 2], device: &Devic
 }
 
 const TILED: &str = "matmul-workgroup-64";
-const BREAKAGES: [Breakage; 9] = [
+const BREAKAGES: [Breakage; 11] = [
     (
         TILED,
-        |text| text.replace("(packed);", "(packed).xxzw;"),
+        |text| text.replace("return packed;", "return packed.xxzw;"),
         |device| product([64, 64], [64, 64], [false, true], device),
     ),
     (TILED, |text| text.replace("rhs(at[3])", "rhs(at[2])"), |device| product([63, 61], [61, 65], [false; 2], device)),
@@ -220,6 +237,16 @@ const BREAKAGES: [Breakage; 9] = [
         |device| Ok(sample(&[7], 1, device).cast(DType::F16)),
     ),
     ("rows-32-shuffled", |text| text.replace(")[w]", ")[0]"), |device| sample(&[8, 512], 1, device).sum(1, false)),
+    (
+        "rows-serial",
+        |text| text.replace(") * 1u - 1u)", ") / 2u)"),
+        |device| sample(&[1, 2, 9, 9], 1, device).avg_pool2d(PoolOptions::new([3; 2]).padding([1; 2])),
+    ),
+    (
+        "matmul-cooperative-8",
+        |text| text.replace("half == 1u", "half == 2u"),
+        |device| autocast(DType::F16, || product([64, 64], [64, 64], [false, true], device)),
+    ),
 ];
 
 #[test]

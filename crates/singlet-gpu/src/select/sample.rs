@@ -58,12 +58,14 @@ impl SampleProblem {
     /// A small kernel that takes this path, with edges that no tile or workgroup divides.
     pub fn of(Path { dtype, kind }: Path) -> Self {
         match kind {
-            Kind::Map { is_aligned } => Self::map(dtype, if is_aligned { 700 } else { 701 }),
-            Kind::Rows { is_aligned } => Self::rows(dtype, if is_aligned { 4100 } else { 1301 }),
+            Kind::Map { is_aligned: true } => Self::map(dtype, 700),
+            Kind::Map { is_aligned: false } => Self::map(dtype, 701).clamping(0),
+            Kind::Rows { is_aligned: true } => Self::rows(dtype, 4100),
+            Kind::Rows { is_aligned: false } => Self::rows(dtype, 1301).clamping(0),
             Kind::Product { factors, result } => {
                 let ragged = |size: usize, is_aligned: bool| size - usize::from(!is_aligned);
-                let [rows, columns] = factors.map(|factor| ragged(132, factor.is_aligned && !factor.is_along_k));
-                let depth = ragged(76, factors.iter().any(|factor| factor.is_aligned && factor.is_along_k));
+                let [rows, columns] = factors.map(|factor| ragged(136, factor.is_aligned && !factor.is_along_k));
+                let depth = ragged(72, factors.iter().any(|factor| factor.is_aligned && factor.is_along_k));
                 let columns = if result.is_half() { columns.next_multiple_of(2) } else { columns };
                 Self::product_reading(dtype, [2, rows, columns, depth], factors, result)
             }
@@ -94,7 +96,7 @@ impl SampleProblem {
         }
         for (factor, reading) in factors.into_iter().enumerate() {
             let kernel = &mut sample.kernel;
-            kernel.operands[factor].alignment = if reading.is_aligned { 4 } else { 1 };
+            kernel.operands[factor].alignment = if reading.is_aligned { Reading::run(dtype) as u8 } else { 1 };
             if reading.is_masked {
                 // The mask cuts off the far end of the side that is not contiguous.
                 let mut strides = smallvec![0; 4];
@@ -186,6 +188,11 @@ impl SampleProblem {
         self.kernel.bindings.push(Binding { dtype, writable: false });
         self.kernel.operands.push(Operand { binding: Some(number), strides: strides.into(), alignment: 4 });
         number
+    }
+
+    fn clamping(mut self, operand: usize) -> Self {
+        self.kernel.clamped.push(operand);
+        self
     }
 
     /// With this program, whose last value is the result.

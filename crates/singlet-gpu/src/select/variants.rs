@@ -360,7 +360,7 @@ mod tests {
     /// No software adapter has such matrices, so no test of a real device reaches this variant.
     #[test]
     fn matrices_of_16_translate_to_spirv() {
-        let operand = |binding, strides| Operand { binding: Some(binding), strides, alignment: 4 };
+        let operand = |binding, strides| Operand { binding: Some(binding), strides, alignment: 8 };
         let kernel = Kernel {
             family: Family::Matmul { lhs: 0, rhs: 1, axes: MatrixAxes::PLAIN },
             shape: smallvec![1, 64, 64, 64],
@@ -375,6 +375,7 @@ mod tests {
             program: vec![Value { dtype: DType::F32, instruction: Instruction::Product(1) }],
             stores: vec![Store { operand: 2, value: 0 }],
             masks: Vec::new(),
+            clamped: Vec::new(),
         };
         let target = singlet_ir::Card::H100.target();
         let suits = |variant: &&Variant| variant.family() == "matmul" && variant.obstacle(&kernel, &target).is_none();

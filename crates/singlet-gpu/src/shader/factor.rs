@@ -1,5 +1,6 @@
 //! The hooks through which a product reads one of its factors. `tile.wgsl` describes them.
 
+use singlet_ir::DType;
 use singlet_plan::{Family, Kernel, Mask};
 
 use super::Writer;
@@ -11,12 +12,17 @@ use super::template::fill;
 pub struct Reading {
     /// Whether neighbouring invocations should take neighbours along k.
     pub is_along_k: bool,
-    /// Whether four of those are one wide load.
+    /// Whether those come in aligned runs of [`Reading::run`].
     pub is_aligned: bool,
     pub is_masked: bool,
 }
 
 impl Reading {
+    /// The elements of the widest load that any variant makes of a factor.
+    pub fn run(dtype: DType) -> usize {
+        if dtype == DType::F16 { 8 } else { 4 }
+    }
+
     pub fn of_factors(kernel: &Kernel) -> [Self; 2] {
         let Family::Matmul { lhs, axes, .. } = kernel.family else { unreachable!("only a product has factors") };
         let [_, row, column, k] = axes.ranges(kernel.shape.len()).map(|axes| axes.end - 1);
@@ -27,7 +33,7 @@ impl Reading {
             let (is_along_k, masks) = (run(k) > run(line), || kernel.masks_of(operands[0]));
             let axis = if is_along_k { k } else { line };
             let is_aligned = (operands.len() == 1 || is_along_k)
-                && operands.iter().all(|&operand| kernel.lines_up(operand, axis, 4))
+                && operands.iter().all(|&operand| kernel.lines_up(operand, axis, Self::run(kernel.dtype_of(lhs))))
                 && masks().all(|mask| kernel.operands[mask.coordinate].strides[axis] == 0);
             Self { is_along_k, is_aligned, is_masked: masks().next().is_some() }
         })
@@ -43,13 +49,15 @@ pub struct Factor<'a> {
     line: &'a Coordinate<'a>,
     k: &'a Coordinate<'a>,
     pub reading: Reading,
+    /// Two vec4s come in one load.
+    loads_octets: bool,
 }
 
 impl<'a> Factor<'a> {
-    pub fn new(kernel: &Kernel, is_left: bool, operands: Vec<usize>, [line, k]: [&'a Coordinate<'a>; 2]) -> Self {
-        let (masks, reading) =
-            (kernel.masks_of(operands[0]).collect(), Reading::of_factors(kernel)[usize::from(!is_left)]);
-        Self { is_left, operands, masks, line, k, reading }
+    pub fn new(writer: &Writer<'_>, is_left: bool, operands: Vec<usize>, [line, k]: [&'a Coordinate<'a>; 2]) -> Self {
+        let masks = writer.kernel.masks_of(operands[0]).collect();
+        let reading = Reading::of_factors(writer.kernel)[usize::from(!is_left)];
+        Self { is_left, operands, masks, line, k, reading, loads_octets: writer.loads_octets && reading.is_aligned }
     }
 
     /// Its name in functions, in constants, and that of its addresses' type.
@@ -60,6 +68,11 @@ impl<'a> Factor<'a> {
     /// How many loads a vec4 takes.
     fn loads(&self) -> usize {
         if self.reading.is_aligned { 1 } else { 4 }
+    }
+
+    /// A wide load brings 2 to this power elements.
+    fn run_bits(&self) -> u32 {
+        if self.loads_octets { 3 } else { 2 }
     }
 
     /// Declares the hooks that load one element.
@@ -123,20 +136,25 @@ impl<'a> Factor<'a> {
     }
 
     /// Declares `{name}_vec4`, which loads four neighbours along the contiguous side. Returns the binding if that takes one
-    /// wide load.
+    /// wide load, of which they are this `part`.
     pub fn declare_vec4(&self, writer: &mut Writer<'_>) -> Option<usize> {
         let ([name, _, address], kernel) = (self.names(), writer.kernel);
         let binding = kernel.operands[self.operands[0]].binding.filter(|_| self.reading.is_aligned);
+        let wide = |binding: usize, index: &str| match self.loads_octets {
+            true => format!("half_of_octet_{binding}({index}, part)"),
+            false => format!("vec4_of_{binding}({index})"),
+        };
         let load = match binding {
             None => format!("vec4({name}(at[0]), {name}(at[1]), {name}(at[2]), {name}(at[3]))"),
-            Some(binding) if self.masks.is_empty() => format!("vec4_of_{binding}(at[0])"),
+            Some(binding) if self.masks.is_empty() => wide(binding, "at[0]"),
             Some(binding) => {
                 let inside = format!("{name}_is_inside(at[0])");
-                format!("select(Vec4(), load_vec4_{binding}(select(0u, at[0].x, {inside})), {inside})")
+                let index = format!("select(0u, at[0].x, {inside}) >> {}u", self.run_bits());
+                format!("select(Vec4(), {}, {inside})", wide(binding, &index))
             }
         };
         writer.function(
-            format!("{name}_vec4(at: array<{address}, {}>) -> Vec4", self.loads()),
+            format!("{name}_vec4(at: array<{address}, {}>, part: u32) -> Vec4", self.loads()),
             &[format!("return {load};")],
         );
         binding
@@ -151,15 +169,21 @@ impl<'a> Factor<'a> {
         writer.function(format!("{name}_step(k: u32) -> {address}"), &[format!("return {address}(){step};")]);
         // The shift keeps the sign of a step backwards.
         let counts_vectors = self.reading.is_aligned && self.masks.is_empty();
-        let units = if counts_vectors { "bitcast<u32>(bitcast<i32>(at) >> 2u)" } else { "at" };
+        let units =
+            if counts_vectors { &format!("bitcast<u32>(bitcast<i32>(at) >> {}u)", self.run_bits()) } else { "at" };
         writer.function(format!("{name}_units(at: {address}) -> {address}"), &[format!("return {units};")]);
 
         let [lines, fetches] = if self.is_left { ["BM", "LEFT_FETCHES"] } else { ["BN", "RIGHT_FETCHES"] };
-        let pieces =
-            [("FACTOR", name), ("ALONG_K", flag), ("ADDRESS", address), ("LINES", lines), ("FETCHES", fetches)];
-        fill(
-            singlet_shaders::MATMUL_FETCH,
-            &[&pieces[..], &[("IS_LINEAR", &is_linear.to_string()), ("ELEMENTS", &self.loads().to_string())]].concat(),
-        )
+        let pieces = [
+            ("FACTOR", name),
+            ("ALONG_K", flag),
+            ("ADDRESS", address),
+            ("LINES", lines),
+            ("FETCHES", fetches),
+            ("SHARE", if self.loads_octets { "2" } else { "1" }),
+            ("IS_LINEAR", &is_linear.to_string()),
+            ("ELEMENTS", &self.loads().to_string()),
+        ];
+        fill(singlet_shaders::MATMUL_FETCH, &pieces)
     }
 }

@@ -24,8 +24,10 @@ impl Writer<'_> {
             let can_pair = binding.dtype.is_half() && !vectorized.contains(&n);
             let is_paired = can_pair && pair_axis.is_some_and(|axis| self.lines_up_in_pairs(n, axis));
             any_paired |= is_paired;
-            let is_native = self.has_f16 && binding.dtype == DType::F16 && vectorized.contains(&n);
-            if binding.dtype.is_half() && !is_native {
+            if self.loads_octets && vectorized.contains(&n) {
+                self.declare_buffer(n, "vec4u");
+                self.hooks.push(fill(singlet_shaders::LOAD_OCTET, &[("N", &n.to_string())]));
+            } else if binding.dtype.is_half() {
                 self.declare_half_binding(n, is_paired, vectorized.contains(&n));
             } else {
                 self.declare_whole_binding(n, vectorized.contains(&n));
@@ -49,19 +51,13 @@ impl Writer<'_> {
     fn declare_whole_binding(&mut self, n: usize, has_vec4: bool) {
         let Binding { dtype, writable } = self.kernel.bindings[n];
         let number = Arithmetic::of(dtype).dtype().name();
-        let stored = if dtype == DType::F16 { "f16" } else { number };
-        self.declare_buffer(n, &if has_vec4 { format!("vec4<{stored}>") } else { stored.into() });
+        self.declare_buffer(n, &if has_vec4 { format!("vec4<{number}>") } else { number.into() });
         let place = if has_vec4 { "[at >> 2u][at & 3u]" } else { "[at]" };
-        self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return {number}(buffer_{n}{place});")]);
+        self.function(format!("load_{n}(at: u32) -> {number}"), &[format!("return buffer_{n}{place};")]);
         if writable && !has_vec4 {
             self.function(format!("store_{n}(at: u32, value: {number})"), &[format!("buffer_{n}[at] = value;")]);
         }
-        let pieces = [
-            ("N", &*n.to_string()),
-            ("NUMBER", number),
-            ("UNPACKED", &format!("vec4<{number}>(packed)")),
-            ("PACKED", "all"),
-        ];
+        let pieces = [("N", &*n.to_string()), ("NUMBER", number), ("UNPACKED", "packed"), ("PACKED", "all")];
         self.hooks.extend(has_vec4.then(|| fill(singlet_shaders::LOAD_VEC4, &pieces)));
         self.hooks.extend((has_vec4 && writable).then(|| fill(singlet_shaders::STORE_VEC4, &pieces)));
     }
@@ -147,6 +143,16 @@ impl Writer<'_> {
     /// An operand's address at these coordinates, counted from `{origin}_n`.
     pub(super) fn address(&mut self, operand: usize, point: Point<'_>) -> String {
         format!("{}_{operand}{}", point.origin, self.steps(operand, point.coordinates))
+    }
+
+    /// The same for a load, which for a clamped operand must not leave the buffer. A negative address has wrapped.
+    pub(super) fn load_address(&mut self, operand: usize, point: Point<'_>) -> String {
+        let (kernel, address) = (self.kernel, self.address(operand, point));
+        let Some(n) = kernel.operands[operand].binding.filter(|_| kernel.clamped.contains(&operand)) else {
+            return address;
+        };
+        let per_item = if kernel.bindings[n].dtype.is_half() { 2 } else { 1 };
+        format!("min({address}, arrayLength(&buffer_{n}) * {per_item}u - 1u)")
     }
 
     /// How far the coordinates take an operand, as terms that each begin with a plus.

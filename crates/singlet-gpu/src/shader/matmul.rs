@@ -174,9 +174,13 @@ impl Matmul {
             writer.function("multiply_add4(a: Vec4, b: Vec4, c: Vec4) -> Vec4", &[multiply_add.into()]);
         }
 
+        if let Self::Cooperative { tile, .. } = self {
+            // With the widest subgroups, an invocation's share of a small tile is less than an octet.
+            writer.loads_octets = tile * COOPERATIVE_DEPTH >= 8 * 4 * writer.target.subgroup_widths[1];
+        }
         let factors = [
-            Factor::new(kernel, true, vec![product.lhs], [&row, &k]),
-            Factor::new(kernel, false, kernel.right_factors().collect(), [&column, &k]),
+            Factor::new(writer, true, vec![product.lhs], [&row, &k]),
+            Factor::new(writer, false, kernel.right_factors().collect(), [&column, &k]),
         ];
         let (mut vectorized, mut fetches) = (Vec::new(), String::new());
         for factor in &factors {
@@ -187,7 +191,6 @@ impl Matmul {
             }
         }
         let along_k = factors.map(|factor| factor.reading.is_along_k);
-        writer.has_f16 = matches!(self, Self::Cooperative { .. });
         let is_paired = writer.declare_bindings(self.owns_pairs(product).then_some(column.axes.end - 1), &vectorized);
         writer.constant("WIDTH", if is_paired { 2 } else { 1 });
         writer.declare_locate(batch);

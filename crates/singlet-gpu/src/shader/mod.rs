@@ -61,7 +61,9 @@ pub fn gains_from_vectors(kernel: &Kernel, lanes: usize) -> bool {
 /// The bindings whose elements all come in vectors along the last axis. A vector is stored through one operand only.
 fn vector_bindings(kernel: &Kernel) -> impl Iterator<Item = usize> + '_ {
     (0..kernel.bindings.len()).filter(|&binding| {
-        let lines_up = kernel.operands_of(binding).all(|operand| kernel.lines_up(operand, kernel.shape.len() - 1, 4));
+        let lines_up = kernel
+            .operands_of(binding)
+            .all(|operand| kernel.lines_up(operand, kernel.shape.len() - 1, 4) && !kernel.clamped.contains(&operand));
         lines_up && (!kernel.bindings[binding].writable || kernel.operands_of(binding).count() == 1)
     })
 }
@@ -70,8 +72,8 @@ fn vector_bindings(kernel: &Kernel) -> impl Iterator<Item = usize> + '_ {
 pub struct Writer<'a> {
     kernel: &'a Kernel,
     target: &'a Target,
-    /// The shader may use WGSL's own f16.
-    has_f16: bool,
+    /// A product's aligned factors, which are f16, are loaded eight elements at a time.
+    loads_octets: bool,
     /// The bindings that a map or rows load and store four elements at a time.
     vectors: Vec<usize>,
     uniforms: Uniforms,
@@ -85,7 +87,7 @@ impl<'a> Writer<'a> {
     pub fn new(kernel: &'a Kernel, target: &'a Target, walks_vectors: bool) -> Self {
         let vectors = if walks_vectors { vector_bindings(kernel).collect() } else { Vec::new() };
         let (uniforms, constants, hooks) = Default::default();
-        Self { kernel, target, has_f16: false, vectors, uniforms, constants, hooks }
+        Self { kernel, target, loads_octets: false, vectors, uniforms, constants, hooks }
     }
 
     fn constant(&mut self, name: &'static str, value: usize) {

@@ -42,7 +42,7 @@ impl Writer<'_> {
         match kernel.program[register].instruction {
             Instruction::Load(operand) => match self.vector_address(operand, point) {
                 Some(first) => format!("{}({first})[w]", self.hook("load_vec4", operand)),
-                None => format!("{}({})", self.hook("load", operand), self.address(operand, point)),
+                None => format!("{}({})", self.hook("load", operand), self.load_address(operand, point)),
             },
             Instruction::Scalar(index) => {
                 self.uniforms.add(format!("scalar_{index}"), Uniform::Scalar(index, Arithmetic::of(dtype)))

@@ -65,11 +65,11 @@ impl Definition for Gradient<Convolution> {
 /// Filters are `[groups, filters of a group, channels of a group, height, width]` here.
 impl Convolution {
     /// The input as `[group, sample, window down, window across, channel, tap down, tap across]`, arranged further by
-    /// `arrange`, and then its masks. A GPU masks its loads at no cost, where a processor does better to pad a copy.
+    /// `arrange`, and then its masks.
     fn taps(self, x: &View, target: &Target, arrange: impl Fn(View) -> View) -> Vec<View> {
         let unfolded = match target.is_hardware() && !x.is_empty() {
             true => x.unfolded_with_masks(2, &self.windows),
-            false => vec![x.unfolded(2, &self.windows, 0.0)],
+            false => vec![x.unfolded(2, &self.windows, 0.0, target)],
         };
         let grouped = |view: &View| view.split_axis(1, self.groups).permuted(&[1, 0, 3, 5, 2, 4, 6]);
         unfolded.iter().map(|view| arrange(self.in_depth_order(&grouped(view)))).collect()
@@ -91,7 +91,7 @@ impl Convolution {
     }
 
     /// The windows of `[sample, channel, window down, tap down, window across, tap across]` times `other`, summed over `axes`.
-    fn depthwise(self, x: &View, other: &View, axes: &[usize]) -> View {
+    fn depthwise(self, x: &View, other: &View, axes: &[usize], target: &Target) -> View {
         let summed = Arithmetic::of(x.dtype()).dtype();
         // The order of the products in memory is the order in which a kernel walks them: its rows come last.
         let (mut order, inner): (Dims, Dims) = match self.is_channels_last {
@@ -99,7 +99,7 @@ impl Convolution {
             false => [0, 1, 2, 4, 3, 5].into_iter().partition(|axis| !axes.contains(axis)),
         };
         order.extend_from_slice(&inner);
-        let taps = x.unfolded(2, &self.windows, 0.0);
+        let taps = x.unfolded(2, &self.windows, 0.0, target);
         let [taps, other] =
             [&taps, &other.broadcast(taps.shape())].map(|factor| factor.permuted(&order).copied_as(summed));
         (taps * other).sum(&Dims::from_iter(order.len() - axes.len()..order.len())).unpermuted(&order)
@@ -111,7 +111,7 @@ impl Convolution {
         let (samples, [height, width]) = (x.shape()[0], self.windows.map(|along| along.count));
         let (own, depth) = (filters.rank() - 4, filters.rank() - 3..filters.rank());
         if self.is_direct(x, filters.layout.along(0..depth.start).len(), target) {
-            let y = self.depthwise(x, &filters.merged(0..depth.start + 1).with_axis(2).with_axis(1), &[3, 5]);
+            let y = self.depthwise(x, &filters.merged(0..depth.start + 1).with_axis(2).with_axis(1), &[3, 5], target);
             return y.reshaped(&[&[samples], &filters.shape()[..depth.start], &[height, width]].concat());
         }
         // Filters are read once for each tile of windows, so it pays a processor to have them as a plain matrix.
@@ -135,7 +135,7 @@ impl Convolution {
 
     fn filter_gradient(self, g: &View, x: &View, target: &Target) -> View {
         if self.is_direct(x, g.shape()[1], target) {
-            let sums = self.depthwise(x, &g.with_axis(4).with_axis(3), &[0, 2, 4]);
+            let sums = self.depthwise(x, &g.with_axis(4).with_axis(3), &[0, 2, 4], target);
             return sums.without_axis(4).permuted(&[1, 0, 2, 3, 4]);
         }
         let outputs = g.split_axis(1, self.groups).permuted(&[1, 2, 0, 3, 4]);
@@ -161,11 +161,10 @@ impl Convolution {
             true => View::blank(&room_shape, &order, g.dtype()),
             false => View::zeros(&room_shape, g.dtype()).copied_in(&order),
         };
-        // Where the windows cannot be masked, they all share one padded copy.
-        let is_padded = !target.is_hardware() || self.is_direct(g, shape[1], target);
-        let read = [(&down, 2), (&across, 3)].map(|(all, axis)| match is_padded {
-            true => frame_around(all, axis, g.shape()[axis], Phases::taps_read),
-            false => Frame { axis, start: 0, size: g.shape()[axis] },
+        // Where the windows are not masked, they all share one padded copy.
+        let read = [(&down, 2), (&across, 3)].map(|(all, axis)| match target.is_hardware() {
+            true => Frame { axis, start: 0, size: g.shape()[axis] },
+            false => frame_around(all, axis, g.shape()[axis], Phases::taps_read),
         });
         let g = g.framed(&read, 0.0);
 

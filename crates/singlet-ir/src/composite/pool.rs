@@ -57,15 +57,15 @@ impl Definition for Pool {
         outputs
     }
 
-    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, _: &Target) -> Outputs<View> {
+    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, target: &Target) -> Outputs<View> {
         let ([x], [down, across], order) = (required(inputs), self.along, image_order(self.is_channels_last));
         if let Pooling::Adaptive(_) = down {
             // Whole rows are cheaper to add than neighbours, so that is done while the array is large.
-            let (shortened, _) = down.apply(&x.permuted(&order), self.rows());
-            return smallvec![across.apply(&shortened, self.rows() + 1).0.unpermuted(&order)];
+            let (shortened, _) = down.apply(&x.permuted(&order), self.rows(), target);
+            return smallvec![across.apply(&shortened, self.rows() + 1, target).0.unpermuted(&order)];
         }
-        let (narrowed, columns) = across.apply(&x.permuted(&order), self.rows() + 1);
-        let (y, rows) = down.apply(&narrowed, self.rows());
+        let (narrowed, columns) = across.apply(&x.permuted(&order), self.rows() + 1, target);
+        let (y, rows) = down.apply(&narrowed, self.rows(), target);
         [y].into_iter().chain(columns).chain(rows).map(|output| output.unpermuted(&order)).collect()
     }
 }
@@ -76,16 +76,16 @@ impl Definition for Gradient<Pool> {
         smallvec![self.0.image(g.dtype(), g, self.0.size)]
     }
 
-    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, _: &Target) -> Outputs<View> {
+    fn expand(&self, inputs: Operands<'_>, _: Operands<'_>, target: &Target) -> Outputs<View> {
         let Pool { along: [down, across], size: [height, width], is_channels_last } = self.0;
         let (([g], winners), order) = (unpack(inputs), image_order(is_channels_last));
         let [columns, rows] = winners.map(|winners| Some(winners?.permuted(&order)));
         if let Pooling::Adaptive(_) = down {
-            let to_shortened = across.gradient(&g.permuted(&order), None, self.0.rows() + 1, width);
-            return smallvec![down.gradient(&to_shortened, None, self.0.rows(), height).unpermuted(&order)];
+            let to_shortened = across.gradient(&g.permuted(&order), None, self.0.rows() + 1, width, target);
+            return smallvec![down.gradient(&to_shortened, None, self.0.rows(), height, target).unpermuted(&order)];
         }
-        let to_narrowed = down.gradient(&g.permuted(&order), rows, self.0.rows(), height);
-        smallvec![across.gradient(&to_narrowed, columns, self.0.rows() + 1, width).unpermuted(&order)]
+        let to_narrowed = down.gradient(&g.permuted(&order), rows, self.0.rows(), height, target);
+        smallvec![across.gradient(&to_narrowed, columns, self.0.rows() + 1, width, target).unpermuted(&order)]
     }
 }
 
@@ -99,15 +99,15 @@ impl Pooling {
     }
 
     /// The pooled array and, for maxima, their positions.
-    fn apply(self, x: &View, axis: usize) -> (View, Option<View>) {
+    fn apply(self, x: &View, axis: usize, target: &Target) -> (View, Option<View>) {
         let size = x.shape()[axis];
         let means = match self {
             Self::Max(windows) => {
-                let [maxima, winners] = window_maxima(x, axis, windows);
+                let [maxima, winners] = window_maxima(x, axis, windows, target);
                 return (maxima, Some(winners));
             }
             Self::Mean { windows, counts_padding } => {
-                let sums = x.unfolded(axis, &[windows], 0.0).sum(&[axis + 1]).without_axis(axis + 1);
+                let sums = x.unfolded(axis, &[windows], 0.0, target).sum(&[axis + 1]).without_axis(axis + 1);
                 return (&sums / divisors(&sums, axis, size, windows, counts_padding), None);
             }
             Self::Adaptive(count) if count > 0 && size.is_multiple_of(count) => {
@@ -122,19 +122,20 @@ impl Pooling {
     }
 
     /// The gradient of an array that had `size` elements along `axis`.
-    fn gradient(self, g: &View, winners: Option<View>, axis: usize, size: usize) -> View {
+    fn gradient(self, g: &View, winners: Option<View>, axis: usize, size: usize, target: &Target) -> View {
         let mut shape = Dims::from_slice(g.shape());
         shape[axis] = size;
         match self {
             Self::Max(windows) => {
-                let spread = Spread::new(axis, windows, size);
+                let spread = Spread::new(axis, windows, size, target);
                 let winners = spread.candidates(&winners.expect("max pooling gives its winners"));
                 spread.sum(g, &winners.eq(spread.positions(&winners)))
             }
             Self::Mean { windows, counts_padding } => {
                 let (spread, g) =
-                    (Spread::new(axis, windows, size), g / divisors(g, axis, size, windows, counts_padding));
-                spread.sum(&g, &spread.offsets(&g).lt(windows.taps))
+                    (Spread::new(axis, windows, size, target), g / divisors(g, axis, size, windows, counts_padding));
+                let offsets = spread.offsets(&g);
+                spread.sum(&g, &offsets.ge(0.0).and(offsets.lt(windows.taps)))
             }
             Self::Adaptive(0) => View::zeros(&shape, g.dtype()),
             Self::Adaptive(count) if size.is_multiple_of(count) => {
@@ -150,8 +151,8 @@ impl Pooling {
 }
 
 /// Each window's maximum, and the position of the first maximum or else of the last NaN.
-fn window_maxima(x: &View, axis: usize, windows: Windows) -> [View; 2] {
-    let taps = x.unfolded(axis, &[windows], f64::NEG_INFINITY);
+fn window_maxima(x: &View, axis: usize, windows: Windows, target: &Target) -> [View; 2] {
+    let taps = x.unfolded(axis, &[windows], f64::NEG_INFINITY, target);
     let maxima = taps.amax(&[axis + 1]);
     let positions = taps.positions(axis) * windows.stride + taps.positions(axis + 1) * windows.dilation;
     let is_maximum = taps.eq(&maxima).and(positions.ge(-windows.start));
@@ -196,48 +197,51 @@ impl Ranges {
 }
 
 /// Carries a gradient from windows back to positions, without a scatter: each position looks at the few windows that
-/// could cover it. The positions of the padded axis come in blocks, a stride long, which share those candidates, so
+/// could cover it. The positions come in blocks, a stride long, which share those candidates, so
 /// the work has the axes `[block, candidate, position in the block]` in place of the pooled one.
 #[derive(Clone, Copy)]
-struct Spread {
+struct Spread<'a> {
     axis: usize,
     size: usize,
     padding: usize,
     stride: usize,
     /// Over the pooled axis, one for each block.
     blocks: Windows,
+    target: &'a Target,
 }
 
-impl Spread {
-    fn new(axis: usize, windows: Windows, size: usize) -> Self {
+impl<'a> Spread<'a> {
+    fn new(axis: usize, windows: Windows, size: usize, target: &'a Target) -> Self {
         let (padding, stride) = (windows.start.unsigned_abs(), windows.stride);
-        let taps = windows.extent().div_ceil(stride);
-        let blocks = Windows { taps, start: 1 - taps as isize, ..Windows::singles((padding + size).div_ceil(stride)) };
-        Self { axis, size, padding, stride, blocks }
+        // The windows that reach block 0.
+        let first = -(windows.start + windows.extent() as isize - 1).div_euclid(stride as isize);
+        let taps = (padding.div_ceil(stride) as isize - first + 1) as usize;
+        let blocks = Windows { taps, start: first, ..Windows::singles(size.div_ceil(stride)) };
+        Self { axis, size, padding, stride, blocks, target }
     }
 
     /// What `pooled` holds for each candidate of each position.
     fn candidates(self, pooled: &View) -> View {
         let pooled = if pooled.layout.memory_order().is_sorted() { pooled.clone() } else { pooled.copied() };
-        let candidates = pooled.unfolded(self.axis, &[self.blocks], 0.0);
+        let candidates = pooled.unfolded(self.axis, &[self.blocks], 0.0, self.target);
         candidates.with_layout(candidates.layout.insert_axis(self.axis + 2, self.stride, 0))
     }
 
     /// Each position along the padded axis.
     fn positions(self, candidates: &View) -> View {
-        candidates.positions(self.axis) * self.stride + candidates.positions(self.axis + 2)
+        candidates.positions(self.axis) * self.stride + self.padding + candidates.positions(self.axis + 2)
     }
 
     /// How far each position is from the start of each of its candidates.
     fn offsets(self, pooled: &View) -> View {
         let candidates = self.candidates(pooled);
-        let blocks_back = (self.blocks.taps - 1) as f64 - candidates.positions(self.axis + 1);
-        blocks_back * self.stride + candidates.positions(self.axis + 2)
+        let blocks_back = -self.blocks.start as f64 - candidates.positions(self.axis + 1);
+        blocks_back * self.stride + self.padding + candidates.positions(self.axis + 2)
     }
 
     /// For each position, the sum of `g` over the candidates that it `receives` from.
     fn sum(self, g: &View, receives: &View) -> View {
         let sums = receives.select(self.candidates(g), 0.0).sum(&[self.axis + 1]);
-        sums.merged(self.axis..self.axis + 3).sliced(self.axis, self.padding..self.padding + self.size)
+        sums.merged(self.axis..self.axis + 3).sliced(self.axis, 0..self.size)
     }
 }

@@ -1,7 +1,7 @@
 //! The sliding windows that convolution and pooling share. They are strides, so they copy nothing but padding.
 
 use super::Frame;
-use crate::{Layout, View};
+use crate::{Layout, Target, View};
 
 /// The windows along one axis: tap `j` of window `o` is at `start + o * stride + j * dilation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,12 +37,24 @@ impl Windows {
 
 impl View {
     /// Replaces each axis from `first` on by two, `[windows, taps]`. Taps outside the array read `fill`.
-    pub(super) fn unfolded(&self, first: usize, windows: &[Windows], fill: f64) -> Self {
+    ///
+    /// A GPU drops those taps at no cost as it loads them, where a processor does better to pad a copy.
+    pub(super) fn unfolded(&self, first: usize, windows: &[Windows], fill: f64, target: &Target) -> Self {
+        // Only a whole array's ends are known to the plan, and the taps need indices although they are never stored.
+        if target.is_hardware() && !self.is_empty() && self.is_dense() {
+            let views = self.unfolded_with_masks(first, windows);
+            if i32::try_from(views[0].layout.len()).is_ok() {
+                let is_inside = views[1..].iter().map(|position| position.ge(0.0).and(position.lt(position.node.len)));
+                return is_inside
+                    .reduce(|a, b| a.and(b))
+                    .map_or_else(|| views[0].clone(), |it| it.select(&views[0], fill));
+            }
+        }
         let frame = |(along, axis): (&Windows, usize)| Frame { axis, start: along.start, size: along.reach() };
         self.framed(&windows.iter().zip(first..).map(frame).collect::<Vec<_>>(), fill).windowed(first, windows)
     }
 
-    /// The same with no copy, for a factor of a product: a view that reaches outside the array, and then its masks.
+    /// The same as a view that reaches outside the array, and then its masks.
     pub(super) fn unfolded_with_masks(&self, first: usize, windows: &[Windows]) -> Vec<Self> {
         let axes = || windows.iter().zip(first..);
         let padded = axes().filter(|&(along, axis)| {
