@@ -45,7 +45,7 @@ fn dispatches_of(family: &str, kernels: &[KernelTime]) -> u64 {
 }
 
 /// The dispatches that only copy or fill.
-pub fn copies(kernels: &[KernelTime]) -> u64 {
+fn copies(kernels: &[KernelTime]) -> u64 {
     let is_copy = |kernel: &&KernelTime| kernel.family == "map" && kernel.ops.iter().all(|&op| op == "cast");
     kernels.iter().filter(is_copy).map(|kernel| kernel.dispatches).sum()
 }
@@ -117,7 +117,7 @@ fn pooling_pads_by_dropping_what_it_loads() -> Result<()> {
     let (device, padded) = (options.open()?, PoolOptions::new([3; 2]).padding([1; 2]));
     let shape: &[&[usize]] = &[&[2, 3, 12, 12]];
     assert_eq!(copies(&compare(&device, shape, 1e-6, |x| x[0].max_pool2d(padded.stride([2; 2])))?), 0);
-    assert_eq!(copies(&compare(&device, shape, 1e-6, |x| x[0].avg_pool2d(padded.stride([1; 2])))?), 0);
+    assert_eq!(copies(&compare(&device, shape, 1e-6, |x| x[0].avg_pool2d(padded.stride([1; 2]), false))?), 0);
     // The plan does not know where a slice lies in its array, so that is padded as a copy.
     compare(&device, shape, 1e-6, |x| x[0].narrow(3, 1, 10)?.max_pool2d(padded)).map(drop)
 }
@@ -240,7 +240,7 @@ const BREAKAGES: [Breakage; 11] = [
     (
         "rows-serial",
         |text| text.replace(") * 1u - 1u)", ") / 2u)"),
-        |device| sample(&[1, 2, 9, 9], 1, device).avg_pool2d(PoolOptions::new([3; 2]).padding([1; 2])),
+        |device| sample(&[1, 2, 9, 9], 1, device).avg_pool2d(PoolOptions::new([3; 2]).padding([1; 2]), true),
     ),
     (
         "matmul-cooperative-8",
