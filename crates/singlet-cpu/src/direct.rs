@@ -76,9 +76,9 @@ impl Direct {
                     for task in tasks.clone() {
                         let (first, line) = (task / self.line_count * SEGMENT, task % self.line_count);
                         let mut starts = [0; 3];
-                        for side in 0..3 {
+                        for (side, start) in starts.iter_mut().enumerate() {
                             let line = launch.offsets[self.operands[side].0] + self.lines[side].cursor(line).step();
-                            starts[side] = line + first as isize * self.line.strides[side];
+                            *start = line + first as isize * self.line.strides[side];
                         }
                         self.segment(factors, results, starts, SEGMENT.min(self.line.size - first));
                     }
