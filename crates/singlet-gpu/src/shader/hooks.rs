@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use singlet_ir::{Arithmetic, DType};
+use singlet_ir::Arithmetic;
 use singlet_plan::Binding;
 
 use super::Writer;
