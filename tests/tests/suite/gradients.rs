@@ -182,10 +182,13 @@ fn a_kernel_has_a_second_derivative_if_its_gradient_has_a_first() -> Result<()> 
 }
 
 /// Two models, the first of which feeds the second.
-fn pair(device: &Device) -> Result<([Linear; 2], impl Fn(&[Linear; 2]) -> Result<Tensor> + use<>)> {
-    let x = sample(&[4, 3], 1, device);
-    let loss = move |[first, second]: &[Linear; 2]| second.forward(&first.forward(&x)?)?.square()?.sum(.., false);
-    Ok(([Linear::new(3, 3, device)?, Linear::new(3, 2, device)?], loss))
+fn pair(device: &Device) -> Result<[Linear; 2]> {
+    Ok([Linear::new(3, 3, device)?, Linear::new(3, 2, device)?])
+}
+
+fn loss_of([first, second]: &[Linear; 2]) -> Result<Tensor> {
+    let x = sample(&[4, 3], 1, first.weight.value().device());
+    second.forward(&first.forward(&x)?)?.square()?.sum(.., false)
 }
 
 fn joined(gradients: &Gradients, parameters: &[Variable]) -> Result<Tensor> {
@@ -196,10 +199,10 @@ fn joined(gradients: &Gradients, parameters: &[Variable]) -> Result<Tensor> {
 #[test]
 fn one_model_is_clipped_alone_however_the_two_are_packed() -> Result<()> {
     for is_packed_together in [false, true] {
-        let (models, loss) = pair(&device())?;
+        let models = pair(&device())?;
         let [generator, critic] = models.each_ref().map(Module::parameters);
         let _packs = Sgd::new(if is_packed_together { [&generator[..], &critic].concat() } else { critic.clone() });
-        let mut all = loss(&models)?.backward()?;
+        let mut all = loss_of(&models)?.backward()?;
         all.scale(2.0)?;
         let expected = joined(&all, &critic)?;
         let norm = expected.square()?.sum(.., false)?.sqrt()?;
@@ -214,10 +217,10 @@ fn one_model_is_clipped_alone_however_the_two_are_packed() -> Result<()> {
 
 #[test]
 fn an_edited_gradient_reaches_the_norm_and_the_step() -> Result<()> {
-    let (models, loss) = pair(&device())?;
+    let models = pair(&device())?;
     let (critic, bias) = (&models[1], models[1].bias.clone().unwrap());
     let mut optimizer = Sgd::new(critic.parameters()).learning_rate(1.0);
-    let mut gradients = loss(&models)?.backward()?.only(critic.parameters())?;
+    let mut gradients = loss_of(&models)?.backward()?.only(critic.parameters())?;
     gradients.clip_norm(1e-3)?;
     let (to_weight, to_bias) = (gradients.get(&critic.weight).unwrap(), vector(&[3.0, -4.0]));
     let expected = [critic.weight.value().sub(to_weight)?, bias.value().sub(&to_bias)?];
