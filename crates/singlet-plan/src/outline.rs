@@ -55,11 +55,8 @@ impl Outline {
     }
 
     /// Adds a view of the trace's node with this index.
-    pub fn push_edge(&mut self, node: usize, view: &View, has_offset: bool) {
-        // Each alignment makes a plan of its own, and only f16 is ever loaded eight at a time.
-        let (layout, widest) = (&view.layout, if view.dtype() == DType::F16 { 8 } else { 4 });
-        let head =
-            [node as isize, alignment_of(layout.offset).min(widest).into(), has_offset.into(), layout.rank() as isize];
+    pub fn push_edge(&mut self, node: usize, View { layout, .. }: &View, has_offset: bool) {
+        let head = [node as isize, alignment_of(layout.offset).into(), has_offset.into(), layout.rank() as isize];
         self.words.extend_from_slice(&head);
         self.words.extend(layout.shape.iter().map(|&size| size as isize));
         self.words.extend_from_slice(&layout.strides);
