@@ -20,6 +20,7 @@ mod math;
 mod matmul;
 mod memory;
 mod overlap;
+mod packed;
 mod pointwise;
 mod program;
 mod rows;

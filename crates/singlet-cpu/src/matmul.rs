@@ -1,4 +1,4 @@
-//! Matrix products: lay out the factors if they are halves or not matrices in memory, multiply, and run the rest of the program as a map.
+//! Matrix products: pick a method, lay out the factors if it needs that, multiply, and run the rest of the program as a map.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -13,6 +13,7 @@ use crate::direct::Direct;
 use crate::launch::Launch;
 use crate::masked::MaskedCopy;
 use crate::memory::{self, Matrix, Memory};
+use crate::packed::Packed;
 use crate::program::Program;
 use crate::threads::{self, Tasks};
 use crate::tiling::loaded;
@@ -43,6 +44,7 @@ pub struct Matmul {
 enum Method {
     Library(Products),
     Direct(Direct),
+    Packed(Box<Packed>),
 }
 
 /// What the matrix library is given.
@@ -81,10 +83,9 @@ impl Matmul {
         let mut builder = Builder { kernel: kernel.clone(), sides, temporaries, widenings, masked_copies };
         let [batch, size @ ..] = axes.sizes(&kernel.shape);
         let mut homes = Vec::new();
-        let method = if let Some(rhs) = builder.direct_factor(lhs, batch, size) {
-            let home = home_of_product(kernel, [lhs, rhs], arithmetic.dtype());
-            homes.push((rhs, home.unwrap_or_else(|| builder.add_like_result(arithmetic.dtype()))));
-            Method::Direct(Direct::new(&builder.kernel, [lhs, rhs, homes[0].1]))
+        let method = if let Some((method, home)) = builder.strided_method(lhs, batch, size) {
+            homes.push(home);
+            method
         } else {
             let mut products = Vec::new();
             for rhs in kernel.right_factors() {
@@ -118,6 +119,7 @@ impl Matmul {
             (Method::Library(products), arithmetic) => products.multiply(arithmetic, launch),
             (Method::Direct(direct), Arithmetic::F64) => direct.run::<f64>(arch, launch),
             (Method::Direct(direct), _) => direct.run::<f32>(arch, launch),
+            (Method::Packed(packed), _) => packed.run(arch, launch),
         }
         self.epilogue.iter().for_each(|epilogue| epilogue.run(arch, launch));
     }
@@ -244,14 +246,28 @@ impl Builder {
         (self.add_temporary(dtype, dense.len(), strides), shape)
     }
 
-    /// The right factor of a lone product that is better summed [directly](Direct): one of many tiny ones, or one with a
-    /// single row or column whose other factor would have to be laid out.
-    fn direct_factor(&self, lhs: usize, batch: usize, [m, n, k]: [usize; 3]) -> Option<usize> {
+    /// A method that follows the factors' strides, for a lone product that suits one better than the library. With it come
+    /// the right factor, and the operand that holds the product.
+    fn strided_method(&mut self, lhs: usize, batch: usize, [m, n, k]: [usize; 3]) -> Option<(Method, (usize, usize))> {
         let [rhs] = self.kernel.right_factors().collect::<Vec<_>>()[..] else { return None };
+        let dtype = self.kernel.dtype_of(lhs);
         let are_matrices = self.is_matrix(lhs, [ROWS, DEPTH]) && self.is_matrix(rhs, [DEPTH, COLUMNS]);
-        let gains = batch > 1 && (m * n * k <= MAX_TINY_PRODUCT || (m.min(n) == 1 && !are_matrices));
-        let is_float = |factor: usize| matches!(self.kernel.dtype_of(factor), DType::F32 | DType::F64);
-        (gains && is_float(lhs) && is_float(rhs) && self.kernel.masks.is_empty()).then_some(rhs)
+        let is_direct = batch > 1 && (m * n * k <= MAX_TINY_PRODUCT || (m.min(n) == 1 && !are_matrices));
+        let suits = match dtype {
+            DType::F32 => is_direct || !are_matrices,
+            DType::F64 => is_direct,
+            _ => false,
+        };
+        let are_in_memory = [lhs, rhs].iter().all(|&factor| self.kernel.operands[factor].binding.is_some());
+        if !(suits && are_in_memory && self.kernel.dtype_of(rhs) == dtype && self.kernel.masks.is_empty()) {
+            return None;
+        }
+        let out = home_of_product(&self.kernel, [lhs, rhs], dtype).unwrap_or_else(|| self.add_like_result(dtype));
+        let method = match is_direct {
+            true => Method::Direct(Direct::new(&self.kernel, [lhs, rhs, out])),
+            false => Method::Packed(Box::new(Packed::new(&self.kernel, [lhs, rhs, out], &self.sides))),
+        };
+        Some((method, (rhs, out)))
     }
 
     /// Adds a buffer with an element for each outer point, in the order of the first result.

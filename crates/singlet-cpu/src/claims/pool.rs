@@ -29,11 +29,18 @@ pub fn claim(pool: Pool, x: &View) -> Option<Loop> {
             vectorized!(arrays.arch, {
                 let results = narrowed.chunks_exact_mut(count).zip(columns.chunks_exact_mut(count));
                 for (row, (maxima, winners)) in plane.chunks_exact(width).zip(results) {
-                    pool_across(row, across, maxima, winners);
+                    pool_line(across.taps, maxima, winners, |tap, window| {
+                        let position = window * across.stride + tap * across.dilation;
+                        (row.get(position.wrapping_add_signed(across.start)), position)
+                    });
                 }
                 let results = maxima.chunks_exact_mut(count).zip(rows.chunks_exact_mut(count));
                 for (window, (maxima, winners)) in results.enumerate() {
-                    pool_down(&narrowed, down, window, maxima, winners);
+                    pool_line(down.taps, maxima, winners, |tap, column| {
+                        let position = window * down.stride + tap * down.dilation;
+                        let row = position.checked_add_signed(down.start).filter(|&row| row < height);
+                        (row.map(|row| &narrowed[row * count + column]), position)
+                    });
                 }
             });
             Ok(())
@@ -44,41 +51,49 @@ pub fn claim(pool: Pool, x: &View) -> Option<Loop> {
 /// What a window's winner is until one of its taps lies inside the array.
 const NO_WINNER: i32 = i32::MAX;
 
-/// The first of several maxima stays, but a NaN gives way to a later one.
+/// Pools a line of windows. `tap_of(tap, window)` gives that element unless it is padding, and its position.
 #[inline(always)]
-fn challenge(maximum: &mut f32, winner: &mut i32, value: f32, position: usize) {
-    let wins = (value > *maximum) | value.is_nan() | (*winner == NO_WINNER);
-    *maximum = select_unpredictable(wins, value, *maximum);
-    *winner = select_unpredictable(wins, position as i32, *winner);
-}
-
-#[inline(always)]
-fn pool_across(row: &[f32], windows: Windows, maxima: &mut [f32], winners: &mut [i32]) {
-    let (padding, stride) = (windows.start.unsigned_abs(), windows.stride);
-    maxima.fill(f32::NEG_INFINITY);
-    winners.fill(NO_WINNER);
-    for tap in (0..windows.taps).map(|tap| tap * windows.dilation) {
-        // The windows for which this tap lies inside the row.
-        let first = padding.saturating_sub(tap).div_ceil(stride);
-        let end = (row.len() + padding).saturating_sub(tap).div_ceil(stride).min(windows.count);
-        for window in first..end {
-            let position = window * stride + tap;
-            challenge(&mut maxima[window], &mut winners[window], row[position - padding], position);
-        }
+fn pool_line<'a>(
+    taps: usize,
+    maxima: &mut [f32],
+    winners: &mut [i32],
+    tap_of: impl Fn(usize, usize) -> (Option<&'a f32>, usize),
+) {
+    match maxima.len() {
+        8.. => pool_vectors::<8>(taps, maxima, winners, tap_of),
+        _ => pool_vectors::<1>(taps, maxima, winners, tap_of),
     }
 }
 
+/// The same, `N` windows at a time. The last vector overlaps the one before it, so there is no slow tail.
 #[inline(always)]
-fn pool_down(plane: &[f32], windows: Windows, window: usize, maxima: &mut [f32], winners: &mut [i32]) {
-    let width = maxima.len();
-    maxima.fill(f32::NEG_INFINITY);
-    winners.fill(NO_WINNER);
-    for position in (0..windows.taps).map(|tap| window * windows.stride + tap * windows.dilation) {
-        let inside = position.checked_add_signed(windows.start);
-        let Some(row) = inside.and_then(|row| plane.get(row * width..(row + 1) * width)) else { continue };
-        for column in 0..width {
-            challenge(&mut maxima[column], &mut winners[column], row[column], position);
+fn pool_vectors<'a, const N: usize>(
+    taps: usize,
+    maxima: &mut [f32],
+    winners: &mut [i32],
+    tap_of: impl Fn(usize, usize) -> (Option<&'a f32>, usize),
+) {
+    for vector in 0..maxima.len().div_ceil(N) {
+        let start = (vector * N).min(maxima.len() - N);
+        // As bits, since a choice between floats is compiled to a branch, which no predictor gets right here.
+        let (mut best, mut best_at) = ([f32::NEG_INFINITY.to_bits(); N], [NO_WINNER; N]);
+        for tap in 0..taps {
+            let (mut values, mut positions) = ([f32::NEG_INFINITY; N], [NO_WINNER; N]);
+            for lane in 0..N {
+                if let (Some(&value), position) = tap_of(tap, start + lane) {
+                    (values[lane], positions[lane]) = (value, position as i32);
+                }
+            }
+            for lane in 0..N {
+                // The first of several maxima stays, but a NaN gives way to a later one.
+                let value = values[lane];
+                let wins = (value > f32::from_bits(best[lane])) | value.is_nan() | (best_at[lane] == NO_WINNER);
+                best[lane] = select_unpredictable(wins, value.to_bits(), best[lane]);
+                best_at[lane] = select_unpredictable(wins, positions[lane], best_at[lane]);
+            }
         }
+        maxima[start..][..N].copy_from_slice(&best.map(f32::from_bits));
+        winners[start..][..N].copy_from_slice(&best_at);
     }
 }
 

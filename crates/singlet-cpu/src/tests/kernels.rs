@@ -203,6 +203,28 @@ fn products_follow_any_strides() {
     }
 }
 
+/// A convolution of two samples by 3 x 3 filters, whose windows are `stride` apart in planes of `2 * side + 1` squared.
+fn convolution([filters, side, channels]: [usize; 3], stride: isize, result_order: &[usize]) -> Case {
+    let (shape, row) = ([2, filters, side, side, channels, 3, 3], 2 * side as isize + 1);
+    let axes = singlet_ir::MatrixAxes { rows: 1, columns: 2, depth: 3 };
+    let mut case = Case::new(Family::Matmul { lhs: 0, rhs: 1, axes }, &shape);
+    case.operand(F32, &laid_out(&shape, &[1, 4, 5, 6]));
+    case.operand(F32, &[channels as isize * row * row, 0, stride * row, stride, row * row, row, 1]);
+    case.value(F32, Instruction::Product(1));
+    case.output(&laid_out(&shape, result_order), 0);
+    case
+}
+
+#[test]
+fn windows_are_packed_from_their_strides_across_every_edge_of_a_block() {
+    for sizes in [[2, 2, 3], [7, 23, 2], [200, 5, 3], [70, 9, 30]] {
+        for stride in [1, 2, -1] {
+            convolution(sizes, stride, &[0, 1, 2, 3]).check(0.0);
+            convolution(sizes, stride, &[0, 2, 3, 1]).check(0.0);
+        }
+    }
+}
+
 #[test]
 fn an_epilogue_reads_the_product_and_what_it_overwrites() {
     let (shape, dense) = ([2, 30, 40, 9], [1200, 40, 1, 0]);
@@ -279,6 +301,9 @@ fn the_number_of_threads_changes_no_bit() {
         case.output(&laid_out(&shape, &[0, 1, 2]), 0);
         cases.push(case);
     }
+    let mut windows = convolution([20, 21, 60], 1, &[0, 1, 2, 3]);
+    windows.elements(0).iter_mut().for_each(|x| *x = round(*x / 3.0, F32));
+    cases.push(windows);
     let pools = [1, 2, 5].map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
     for case in &cases {
         let [one, two, five] = pools.each_ref().map(|pool| pool.install(|| case.run().unwrap()));

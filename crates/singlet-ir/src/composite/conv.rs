@@ -117,7 +117,14 @@ impl Convolution {
         // Filters are read once for each tile of windows, so it pays a processor to have them as a plain matrix.
         let filters = self.in_depth_order(filters);
         let is_scattered = filters.layout.along(depth).runs().len() > 1;
-        let filters = if is_scattered && !target.is_hardware() { filters.copied() } else { filters };
+        let filters = match target.is_hardware() {
+            // With a channel to a group, its vectors lie across the groups.
+            false if self.is_channels_last && self.groups > 1 && x.shape()[1] == self.groups => {
+                filters.copied_in(&(1..filters.rank()).chain([0]).collect::<Dims>())
+            }
+            false if is_scattered => filters.copied(),
+            _ => filters,
+        };
         if self.is_channels_last {
             let (taps, axes) = (self.taps(x, target, |taps| taps), MatrixAxes { rows: 3, columns: own, depth: 3 });
             let order: Dims = [1, 0].into_iter().chain(4..4 + own).chain([2, 3]).collect();
