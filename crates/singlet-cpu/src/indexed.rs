@@ -99,7 +99,10 @@ impl Lookup {
                         }
                         let (source, target) =
                             (source + choice * table.choice_stride, target + choice * out.choice_stride);
-                        if table.run_stride == 1 && out.run_stride == 1 {
+                        if *run_len == 1 {
+                            let to = &to[target as usize];
+                            to.set(update(to.get(), from[source as usize].get()));
+                        } else if table.run_stride == 1 && out.run_stride == 1 {
                             for (to, from) in
                                 to[target as usize..][..*run_len].iter().zip(&from[source as usize..][..*run_len])
                             {

@@ -29,7 +29,9 @@ impl Memory {
         let layout = Layout::from_size_align(bytes.checked_add(CACHE_LINE)?, 1).ok()?;
         // SAFETY: the layout is not empty.
         let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        Some(Self { allocation, layout })
+        let mut memory = Self { allocation, layout };
+        prefer_huge_pages(memory.bytes());
+        Some(memory)
     }
 
     /// The size in bytes.
@@ -48,6 +50,20 @@ impl Memory {
         View(Cell::from_mut(self.bytes()).as_slice_of_cells())
     }
 }
+
+/// With small pages, a gather or a scatter over a few megabytes misses the TLB at nearly every element.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(bytes: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    if let Some(pages) = bytes.get_mut(start..).filter(|pages| pages.len() >= HUGE_PAGE) {
+        // SAFETY: the range is ours and starts on a page, and this advice changes none of its contents. It may be refused.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefer_huge_pages(_: &mut [u8]) {}
 
 impl Drop for Memory {
     fn drop(&mut self) {

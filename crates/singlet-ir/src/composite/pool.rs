@@ -114,8 +114,8 @@ impl Pooling {
                 x.split_axis(axis, count).mean(&[axis + 1])
             }
             Self::Adaptive(count) => {
-                let ranges = Ranges::new(size, count);
-                return (ranges.sums(x, axis) / ranges.lengths(x, axis), None);
+                let ranges = Ranges { size, count };
+                return (ranges.sums(x, axis, |range, _| ranges.length(range)), None);
             }
         };
         (means.without_axis(axis + 1), None)
@@ -144,7 +144,7 @@ impl Pooling {
             }
             Self::Adaptive(count) => {
                 // Range `i` covers position `p` just if range `p` of the map the other way round covers `i`.
-                Ranges::new(count, size).sums(&(g / Ranges::new(size, count).lengths(g, axis)), axis)
+                Ranges { size: count, count: size }.sums(g, axis, |_, range| Ranges { size, count }.length(range))
             }
         }
     }
@@ -171,28 +171,32 @@ fn divisors(pooled: &View, axis: usize, size: usize, windows: Windows, counts_pa
 }
 
 /// `count` ranges that cover `size` positions. Range `i` goes from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`.
+#[derive(Clone, Copy)]
 struct Ranges {
     size: usize,
-    /// Both are columns.
-    starts: View,
-    ends: View,
+    count: usize,
 }
 
 impl Ranges {
-    fn new(size: usize, count: usize) -> Self {
-        let scaled = View::iota(&[count, 1]) * size;
-        Self { size, starts: &scaled / count, ends: (scaled + (size - 1)) / count + 1.0 }
+    fn start(self, range: &View) -> View {
+        range * self.size / self.count
     }
 
-    /// Each range's length, along `axis` of an array with the rank of `like`.
-    fn lengths(&self, like: &View, axis: usize) -> View {
-        (&self.ends - &self.starts).reshaped(&[&self.starts.shape()[..1], &vec![1; like.rank() - axis - 1]].concat())
+    fn end(self, range: &View) -> View {
+        (range * self.size + (self.size - 1)) / self.count + 1.0
     }
 
-    fn sums(&self, x: &View, axis: usize) -> View {
-        let longest = self.size / self.starts.shape()[0].max(1) + 2;
-        let positions = &self.starts + View::iota(&[1, longest]);
-        x.resampled(axis, positions.minimum(self.size - 1), positions.lt(&self.ends).cast(x.dtype()))
+    fn length(self, range: &View) -> View {
+        self.end(range) - self.start(range)
+    }
+
+    /// Each range's sum along `axis`, with every term divided by `divisor(range, position)`.
+    fn sums(self, x: &View, axis: usize, divisor: impl FnOnce(&View, &View) -> View) -> View {
+        let (ranges, longest) = (View::iota(&[self.count, 1]), self.size / self.count.max(1) + 2);
+        let positions = self.start(&ranges) + View::iota(&[1, longest]);
+        let (is_inside, positions) = (positions.lt(self.end(&ranges)), positions.minimum(self.size - 1));
+        let weights = is_inside.cast(x.dtype()) / divisor(&ranges, &positions);
+        x.resampled(axis, positions, weights)
     }
 }
 
