@@ -1,24 +1,29 @@
 //! Sorting, a line at a time.
 
 use bytemuck::Pod;
+use pulp::Arch;
 use singlet_ir::composite::Sort;
 use singlet_ir::{DType, Result, View, host_vec};
 
 use super::{Blocks, Loop};
+use crate::simd::vectorized;
 use crate::threads;
 
 pub fn claim(Sort { count, descending }: Sort, x: &View) -> Loop {
     let lines = Blocks::new(&x.layout, x.rank() - 1);
     let flipped = -i32::from(descending);
-    let entry = move |key: i32, position: u32| i64::from(key ^ flipped) << 32 | i64::from(position);
+    let entry = |key: i32, position: u32| i64::from(key) << 32 | i64::from(position);
     match x.dtype() {
-        DType::F32 => sorting(lines, count, move |x: f32, position| entry(key_of_f32(x), position)),
-        DType::F64 => sorting(lines, count, move |x: f64, position| {
-            let size = x.abs().to_bits().cast_signed();
-            let key = if x.is_nan() { i64::MAX } else { size * if x < 0.0 { -1 } else { 1 } };
-            i128::from(key ^ i64::from(flipped)) << 32 | i128::from(position)
-        }),
-        _ => sorting(lines, count, entry),
+        DType::F32 => sorting(lines, count, move |x: f32| key_of_f32(x) ^ flipped, entry),
+        DType::F64 => {
+            let key = move |x: f64| {
+                let size = x.abs().to_bits().cast_signed();
+                let key = if x.is_nan() { i64::MAX } else { size * if x < 0.0 { -1 } else { 1 } };
+                key ^ i64::from(flipped)
+            };
+            sorting(lines, count, key, |key, position| i128::from(key) << 32 | i128::from(position))
+        }
+        _ => sorting(lines, count, move |x: i32| x ^ flipped, entry),
     }
 }
 
@@ -29,34 +34,63 @@ pub fn key_of_f32(x: f32) -> i32 {
     if x.is_nan() { i32::MAX } else { (size ^ sign) - sign }
 }
 
-/// `entry` orders an element by its value, and has its position in the low 32 bits, which makes the sort stable.
-fn sorting<T: Pod, E: Ord + Copy + Into<i128>>(
+/// An `entry` orders as its `key` does, and has the position in its low 32 bits, which makes the sort stable.
+fn sorting<T: Pod, K: Ord + Copy, E: Ord + Copy + Into<i128>>(
     lines: Blocks,
     count: usize,
-    entry: impl Fn(T, u32) -> E + Send + Sync + 'static,
+    key: impl Fn(T) -> K + Copy + Send + Sync + 'static,
+    entry: impl Fn(K, u32) -> E + Copy + Send + Sync + 'static,
 ) -> Loop {
     let cycles = lines.count as f32 * (4.0 * lines.len as f32 + 30.0 * count as f32);
     Box::new(move |mut arrays| {
         let outputs = lines.cut::<i32>(arrays.outputs.remove(0), count);
         threads::for_each(outputs.enumerate(), cycles, |(index, positions)| {
             let line = lines.get::<T>(arrays.inputs[0], index)?;
-            let first = least(line.iter().zip(0..).map(|(&x, position)| entry(x, position)), line.len(), count)?;
+            let first = least(arrays.arch, &line, count, key, entry)?;
             positions.iter_mut().zip(first).for_each(|(position, entry)| *position = entry.into() as i32);
             Ok(())
         })
     })
 }
 
-/// The `count` least of `len` entries, in order.
-fn least<E: Ord + Copy>(mut entries: impl Iterator<Item = E>, len: usize, count: usize) -> Result<Vec<E>> {
-    let room = len.min(2 * count + 32);
-    let mut candidates = host_vec(room)?;
-    candidates.extend(entries.by_ref().take(room));
-    // Whenever the candidates fill their room the worse are dropped, and from then on most entries fail one comparison.
-    while candidates.len() > count {
-        let bound = *candidates.select_nth_unstable(count - 1).1;
+/// The entries of the `count` least elements of a line, in order.
+fn least<T: Pod, K: Ord + Copy, E: Ord + Copy + Into<i128>>(
+    arch: Arch,
+    line: &[T],
+    count: usize,
+    key: impl Fn(T) -> K,
+    entry: impl Fn(K, u32) -> E,
+) -> Result<Vec<E>> {
+    const CHUNK: usize = u32::BITS as usize;
+    let (head, rest) = line.split_at(line.len().min(2 * count + CHUNK + line.len().saturating_sub(2 * count) % CHUNK));
+    let mut candidates = host_vec(head.len() + CHUNK)?;
+    candidates.extend(head.iter().zip(0..).map(|(&x, position)| entry(key(x), position)));
+    // It returns the key that a later element has to beat.
+    let drop_the_worse = |candidates: &mut Vec<E>| {
+        let worst = *candidates.select_nth_unstable(count - 1).1;
         candidates.truncate(count);
-        candidates.extend(entries.by_ref().filter(|&entry| entry < bound).take(room - count));
+        key(line[worst.into() as u32 as usize])
+    };
+    if count < line.len() {
+        let mut bound = drop_the_worse(&mut candidates);
+        vectorized!(arch, {
+            for (chunk, start) in rest.as_chunks::<CHUNK>().0.iter().zip((head.len() as u32..).step_by(CHUNK)) {
+                // A bit for each element that beats it. They are compared as vectors, and most chunks have none.
+                let mut better = 0_u32;
+                for (lane, &x) in chunk.iter().enumerate() {
+                    better |= u32::from(key(x) < bound) << lane;
+                }
+                while better != 0 {
+                    let lane = better.trailing_zeros();
+                    candidates.push(entry(key(chunk[lane as usize]), start + lane));
+                    better &= better - 1;
+                }
+                if candidates.len() >= head.len() {
+                    bound = drop_the_worse(&mut candidates);
+                }
+            }
+        });
+        drop_the_worse(&mut candidates);
     }
     candidates.sort_unstable();
     Ok(candidates)
