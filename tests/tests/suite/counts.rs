@@ -60,7 +60,7 @@ fn a_large_card_gets_flash_attention_masked_loads_and_overlapping_kernels() {
     let Some(attention) = planned("attention", Some(Card::H100)) else { return };
     assert!(attention.dispatches_per_step <= 7 && attention.bytes_per_step <= 88 * MIB, "{attention:?}");
     let Some(resnet) = planned("resnet50", Some(Card::H100)) else { return };
-    assert!(resnet.dispatches_per_step <= 500, "{resnet:?}");
+    assert!(resnet.dispatches_per_step <= 489, "{resnet:?}");
     let Some(transformer) = planned("transformer", Some(Card::H100)) else { return };
     assert!(transformer.barriers_per_step <= 143, "{transformer:?}");
 }
