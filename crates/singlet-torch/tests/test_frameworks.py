@@ -91,6 +91,7 @@ class Regression(lightning.LightningModule):
     ("accelerator", "precision", "dtype"),
     [("auto", "32-true", torch.float32), ("singlet", "bf16-mixed", torch.bfloat16), ("gpu", "16-mixed", torch.float16)],
 )
+@pytest.mark.filterwarnings("error:.*CUDA is not available")
 def test_lightning_takes_singlet_at_its_precision(tmp_path, accelerator, precision, dtype):
     model, rows = Regression(), torch.randn(8, 4)
     start = model.layer(rows).square().mean()
@@ -98,6 +99,7 @@ def test_lightning_takes_singlet_at_its_precision(tmp_path, accelerator, precisi
     trainer = lightning.Trainer(accelerator=accelerator, precision=precision, max_epochs=3, **quiet)
     trainer.fit(model, torch.utils.data.DataLoader(rows, 4))
     assert model.seen == {("singlet", dtype)}
+    assert dtype != torch.float16 or trainer.precision_plugin.scaler.is_enabled()
     saved = Regression.load_from_checkpoint(trainer.checkpoint_callback.best_model_path, map_location="cpu")
     assert saved.layer(rows).square().mean() < start / 2
 

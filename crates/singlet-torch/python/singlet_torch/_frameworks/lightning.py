@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -74,10 +75,14 @@ def _patch_connector(package: str, connector_name: str, module: ModuleType) -> N
 
     def for_singlet(choose: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def choose_precision(connector: Any) -> Any:
-            plugin = choose(connector)
+            if not isinstance(connector.accelerator, accelerator):
+                return choose(connector)
+            with warnings.catch_warnings():
+                # That is the scaler of the plugin that is replaced here.
+                warnings.filterwarnings("ignore", ".*GradScaler is enabled, but CUDA is not available")
+                plugin = choose(connector)
             is_misplaced = type(plugin) is module.MixedPrecision and plugin.device != "singlet"
-            is_ours = isinstance(connector.accelerator, accelerator)
-            return module.MixedPrecision(plugin.precision, "singlet") if is_ours and is_misplaced else plugin
+            return module.MixedPrecision(plugin.precision, "singlet") if is_misplaced else plugin
 
         return choose_precision
 
