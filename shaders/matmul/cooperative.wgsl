@@ -48,12 +48,17 @@ fn main(
     var next = fetch_first(tile, thread);
     var sums: array<array<Sums, SPAN>, SPAN>;
     for (var start = first_k(); start != uniforms.k; start += BK) {
+        // One tile at a time, so that a compiler can merge neighbouring stores into wide ones.
         @unroll for (var f = 0u; f < LEFT_FETCHES; f++) {
-            let left_at = shared_index(lhs_origin(f / lhs_SHARE, thread), LHS_ALONG_K) + f % lhs_SHARE * 4u;
-            let right_at = shared_index(rhs_origin(f / rhs_SHARE, thread), RHS_ALONG_K) + f % rhs_SHARE * 4u;
+            let at = shared_index(lhs_origin(f / lhs_SHARE, thread), LHS_ALONG_K) + f % lhs_SHARE * 4u;
             @unroll for (var i = 0u; i < 4u; i++) {
-                left_shared[left_at + i] = f16(next.left[f][i]);
-                right_shared[right_at + i] = f16(next.right[f][i]);
+                left_shared[at + i] = f16(next.left[f][i]);
+            }
+        }
+        @unroll for (var f = 0u; f < RIGHT_FETCHES; f++) {
+            let at = shared_index(rhs_origin(f / rhs_SHARE, thread), RHS_ALONG_K) + f % rhs_SHARE * 4u;
+            @unroll for (var i = 0u; i < 4u; i++) {
+                right_shared[at + i] = f16(next.right[f][i]);
             }
         }
         next = fetch_next(start + BK, start + BK == uniforms.k, thread);
