@@ -8,6 +8,10 @@ from torch import Tensor
 from .table import defines, require
 
 _MAX_SIZE = 32
+# With a norm of at most 2, the terms of the exponential's series after these are lost in f32.
+_TAYLOR_TERMS = 15
+# Each squaring doubles the rounding error. After more, small elements would no longer have PyTorch's first four digits.
+_MAX_SQUARINGS = 3
 
 
 def _require_small(*matrices: Tensor) -> None:
@@ -237,3 +241,19 @@ def qr(a: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     factors, scales = geqrf(a)
     size = a.size(-2) if mode == "complete" else scales.size(-1)
     return a.new_empty(0) if mode == "r" else _orthogonal_factor(factors, scales, size), factors[..., :size, :].triu()
+
+
+@defines("linalg_matrix_exp")
+def matrix_exp(a: Tensor) -> Tensor:
+    """By scaling and squaring, at any size, for a norm of up to 16."""
+    require(a.dtype == torch.float32 and a.numel() and _size_of_square(a))
+    halvings = a.abs().sum(-2, True).amax(-1, True).log2().ceil().sub(1).clamp(min=0)
+    most = halvings.max().item()
+    require(most <= _MAX_SQUARINGS)
+    small = a / halvings.exp2()
+    power = identity = _identity(a)
+    for term in range(_TAYLOR_TERMS, 0, -1):
+        power = identity + small @ power / term
+    for done in range(int(most)):
+        power = torch.where(halvings > done, power @ power, power)
+    return power
