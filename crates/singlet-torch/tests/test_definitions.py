@@ -63,6 +63,11 @@ def test_zeta_has_the_precision_of_f32_and_its_poles():
     torch.testing.assert_close(found, torch.special.zeta(s, q), rtol=1e-5, atol=1e-37, equal_nan=True)
 
 
+def test_the_cpus_own_attention_gives_its_log_sum_exp(agrees, fallbacks):
+    attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    agrees(lambda device: attend(*torch.randn(3, 1, 2, 5, 4).to(device))[1])
+
+
 def test_an_orthogonal_layer_follows_the_cpu(agrees):
     def program(device):
         layers = [torch.nn.utils.parametrizations.orthogonal(torch.nn.Linear(40, 40)), torch.nn.Linear(40, 3)]

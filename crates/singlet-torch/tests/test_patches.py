@@ -126,3 +126,14 @@ def test_the_readmes_example_learns(python):
     readme = (Path(__file__).parents[3] / "README.md").read_text(encoding="utf-8")
     loss, report = python(readme.split("```python")[1].split("```")[0]).stdout.split(" ", 1)
     assert float(loss) < 0.1 and "'fallbacks': []" in report
+
+
+def test_an_op_that_pytorch_has_dropped_does_not_stop_the_import(python):
+    hide = """
+import torch, torch._decomp, torch._meta_registrations
+namespace, own = type(torch.ops.aten), type(torch.ops.aten).__getattr__
+vars(torch.ops.aten).pop("cholesky_solve", None)
+namespace.__getattr__ = lambda ops, name: own(ops, "dropped" if name == "cholesky_solve" else name)
+assert not hasattr(torch.ops.aten, "cholesky_solve")
+"""
+    assert python(hide + "import singlet_torch; print(torch.ones(2, device='singlet').sum().item())").stdout == "2.0\n"

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._dispatcher import Op, find, is_ours, map_tensors, register, register_for_every_op, tensors_in
+from ._dispatcher import Op, find_all, is_ours, map_tensors, register, register_for_every_op, tensors_in
 
 _KEY = "AutocastPrivateUse1"
 _KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
@@ -40,7 +40,7 @@ def register_casts() -> None:
     register_for_every_op(torch.library.fallthrough_kernel, _KEY)
     policies: dict[str, Callable[[Any], torch.dtype]] = {_IN_HALF: _half, _IN_FULL: _full, _IN_WIDEST: _widest}
     for names, policy in policies.items():
-        for op in map(find, names.split()):
+        for op in find_all(names.split()):
             register(op, functools.partial(_run, op, policy), _KEY)
 
 

@@ -14,6 +14,8 @@ from ._fallback import require_one_device, run_on_cpu
 
 _HELD = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _HELD |= {torch.float16, torch.bfloat16, torch.float32, torch.float64}
+# PyTorch's definition gives the attention weights where the op gives their log-sum-exp.
+_MISDEFINED = {"_scaled_dot_product_flash_attention_for_cpu"}
 
 
 class _Running(threading.local):
@@ -50,7 +52,7 @@ def dispatch(op: Op, *arguments: Any, **keywords: Any) -> Any:
 
 @functools.cache
 def _definition_of(op: Op, is_complex: bool) -> Callable[..., Any] | None:
-    if op.namespace != "aten":
+    if op.namespace != "aten" or name_of(op) in _MISDEFINED:
         return None
     own = COMPLEX_DEFINITIONS if is_complex else DEFINITIONS
     functional = op if op in own else _functional_form(op)

@@ -1,5 +1,6 @@
 """Looking up ATen's ops, and registering kernels for them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
@@ -25,6 +26,13 @@ def find(name: str) -> Op:
     """The op with a name such as `add.Tensor` or `view`."""
     packet, _, overload = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def find_all(names: Iterable[str]) -> Iterator[Op]:
+    """Those of the ops that this PyTorch has. Each version drops a few, and then no program can call them."""
+    for name in names:
+        with contextlib.suppress(AttributeError):
+            yield find(name)
 
 
 def name_of(op: Op) -> str:
@@ -66,9 +74,9 @@ def implements(*names: str, keys: tuple[str, ...] = (BACKEND,)) -> Callable[[_Ke
     """Registers the decorated function as the kernel of these ops."""
 
     def decorate(kernel: _Kernel) -> _Kernel:
-        for name in names:
+        for op in find_all(names):
             for key in keys:
-                register(find(name), kernel, key)
+                register(op, kernel, key)
         return kernel
 
     return decorate

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._dispatcher import Op, find
+from .._dispatcher import Op, find_all
 
 _Definition = TypeVar("_Definition", bound=Callable[..., Any])
 
@@ -15,7 +15,7 @@ def defines(*names: str, table: dict[Op, Any] = DEFINITIONS) -> Callable[[_Defin
     """Lists the decorated function as the definition of these ops, and so of their in-place and `out` forms."""
 
     def decorate(definition: _Definition) -> _Definition:
-        table.update(dict.fromkeys(map(find, names), definition))
+        table.update(dict.fromkeys(find_all(names), definition))
         return definition
 
     return decorate
