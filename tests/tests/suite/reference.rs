@@ -103,7 +103,9 @@ fn assert_matches(step: &Step, expected: &Value, precision: Precision) {
     for (key, found, tolerance) in [("loss", step.loss, loss_tolerance), ("grad_norm", step.grad_norm, norm_tolerance)]
     {
         let expected = expected[key].as_f64().unwrap();
-        assert!((found / expected - 1.0).abs() <= tolerance, "step {}: {key} is {found}, not {expected}", step.number);
+        let difference = (found / expected - 1.0).abs();
+        println!("step {}: {key} differs from PyTorch's by {difference:.1e}", step.number);
+        assert!(difference <= tolerance, "step {}: {key} is {found}, not {expected}", step.number);
     }
 }
 
