@@ -252,7 +252,7 @@ const BREAKAGES: [Breakage; 11] = [
 #[test]
 #[ignore = "compiles many shaders"]
 fn each_broken_path_is_caught_at_first_use_and_by_check() -> Result<()> {
-    let Some(options) = planned_for(Card::M1, "broken paths").filter(|_| !skips_cpu("broken paths")) else {
+    let Some(options) = planned_for(Card::H100, "broken paths").filter(|_| !skips_cpu("broken paths")) else {
         return Ok(());
     };
     let cache = tempfile::tempdir().unwrap();
@@ -260,7 +260,10 @@ fn each_broken_path_is_caught_at_first_use_and_by_check() -> Result<()> {
         let broken = options.clone().only_kernel(variant).patch_kernel(variant, patch).cache(cache.path());
         let device = broken.fallback(Fallback::Allow).open()?;
         assert_near(&work(&device)?, &work(&Device::cpu())?, 1e-5, &format!("breakage {at}"));
-        assert!(!device.report().fallbacks.is_empty(), "breakage {at} was not met");
+        let report = device.report();
+        let failed_trial =
+            report.fallbacks.iter().any(|fallback| fallback.reason.contains("none of its kernels works"));
+        assert!(failed_trial, "breakage {at} was not met: {report}");
 
         let mut trials = device.trials().into_iter().filter(|trial| trial.name().starts_with(variant));
         assert!(trials.any(|trial| device.run_trial(trial).unwrap().is_some()), "check misses breakage {at}");
