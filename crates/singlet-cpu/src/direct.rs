@@ -1,6 +1,7 @@
 //! Products that have nothing for a matrix library to share: many tiny matrices, or the windows of a depthwise convolution.
 //! They are summed straight from their factors' strides, a vector at a time.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::hint::select_unpredictable;
 
@@ -92,7 +93,7 @@ impl Direct {
 
     /// Computes `len` results along the line.
     #[inline(always)]
-    fn segment<T: Float>(&self, factors: [&[T]; 2], results: &[std::cell::Cell<T>], starts: [isize; 3], len: usize) {
+    fn segment<T: Float>(&self, factors: [&[T]; 2], results: &[Cell<T>], starts: [isize; 3], len: usize) {
         let (steps, is_long) = (self.line.strides, len >= LANES);
         macro_rules! in_vectors {
             ($lanes:expr, $sums:expr) => {
@@ -112,12 +113,16 @@ impl Direct {
                 }
             };
         }
+        let is_one_forward_run = self.runs.len() == 1 && steps.iter().all(|&step| step >= 0);
         match (steps[0], steps[1]) {
             (0, 1) if is_long => in_vectors!(LANES, Self::sums::<T, LANES, 0, 1>),
             (1, 0) if is_long => in_vectors!(LANES, Self::sums::<T, LANES, 1, 0>),
             (1, 1) if is_long => in_vectors!(LANES, Self::sums::<T, LANES, 1, 1>),
             (0, 1) if len >= 4 => in_vectors!(4, Self::sums::<T, 4, 0, 1>),
             _ if self.run.size >= LANES && self.run.strides[..2] == [1, 1] => in_vectors!(1, Self::dot),
+            _ if is_one_forward_run && self.run.size == 2 => self.short_dots::<T, 2>(factors, results, starts, len),
+            _ if is_one_forward_run && self.run.size == 3 => self.short_dots::<T, 3>(factors, results, starts, len),
+            _ if is_one_forward_run && self.run.size == 4 => self.short_dots::<T, 4>(factors, results, starts, len),
             _ if len >= 4 => in_vectors!(4, Self::sums::<T, 4, ANY, ANY>),
             _ => in_vectors!(1, Self::sums::<T, 1, ANY, ANY>),
         }
@@ -143,6 +148,29 @@ impl Direct {
             }
         }
         sums
+    }
+
+    /// `len` results of `DEPTH` terms each, one at a time. Not inlined, so that all its addresses stay in registers.
+    #[inline(never)]
+    fn short_dots<T: Float, const DEPTH: usize>(
+        &self,
+        factors: [&[T]; 2],
+        results: &[Cell<T>],
+        starts: [isize; 3],
+        len: usize,
+    ) {
+        let steps = self.line.strides.map(|step| step as usize);
+        // A slice for each term. A factor's are equally long, so one bounds check serves them all.
+        let [left, right] = [0, 1].map(|side| {
+            let start = |k: usize| (starts[side] + k as isize * self.run.strides[side]) as usize;
+            std::array::from_fn::<_, DEPTH, _>(|k| &factors[side][start(k)..])
+        });
+        let [left_len, right_len] = [0, 1].map(|side| (len - 1) * steps[side] + 1);
+        let (left, right) = (left.map(|terms| &terms[..left_len]), right.map(|terms| &terms[..right_len]));
+        for at in 0..len {
+            let term = |k: usize| left[k][at * steps[0]] * right[k][at * steps[1]];
+            results[starts[2] as usize + at * steps[2]].set((0..DEPTH).fold(T::default(), |sum, k| sum + term(k)));
+        }
     }
 
     /// One result, with the vectors along its depth.
