@@ -5,5 +5,5 @@ fn {{FACTOR}}_is_inside(at: vec3u) -> bool {
 }
 
 fn {{FACTOR}}(at: vec3u) -> Number {
-    return select(Number(), {{LOAD}}(select(0u, at.x, {{FACTOR}}_is_inside(at))), {{FACTOR}}_is_inside(at));
+    return select(Number(0), {{LOAD}}(select(0u, at.x, {{FACTOR}}_is_inside(at))), {{FACTOR}}_is_inside(at));
 }

@@ -4,7 +4,7 @@ fn finish(part: Part, lane: u32, before: Number, sum: Number) {
     if part.group > 0u {
         earlier += read_carry(part.group - 1u);
     }
-    var own = Number();
+    var own = Number(0);
     for (var i = part.start; i < part.end; i++) {
         own += read_x(i);
         write_sum(i, earlier + own);

@@ -6,7 +6,7 @@ var<workgroup> partial_sums: array<Number, THREADS>;
 struct Part { group: u32, start: u32, end: u32 }
 
 fn sum_of(part: Part) -> Number {
-    var sum = Number();
+    var sum = Number(0);
     for (var i = part.start; i < part.end; i++) {
         sum += read_x(i);
     }
@@ -23,8 +23,8 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     let start = min(group * p.span + lane * p.part_length, group_end);
     let part = Part(group, start, min(start + p.part_length, group_end));
 
-    var sum = Number();
-    var before = Number();
+    var sum = Number(0);
+    var before = Number(0);
     if LANES > 1u || !WRITES_RUNNING_SUMS {
         sum = sum_of(part);
     }

@@ -23,7 +23,7 @@ fn main(@builtin(workgroup_id) workgroup: vec3u, @builtin(local_invocation_index
     }
     let key = locate_item(item);
     let end = lower_bound(i32(key) + 1);
-    var sum = Number();
+    var sum = Number(0);
     var i = lower_bound(i32(key));
     while i < end {
         if (i & (p.span - 1u)) == 0u && i + p.span <= end {

@@ -33,19 +33,19 @@ fn fetch_first_{{FACTOR}}(first_line: u32, f: u32, thread: u32) -> Vec4 {
         at[i] = origin + {{FACTOR}}_units({{FACTOR}}_depth(depths[i]));
         {{FACTOR}}_addresses[n][i] = origin + {{FACTOR}}_units({{FACTOR}}_step(steps[i]));
     }
-    return select({{FACTOR}}_vec4(at, f % {{FACTOR}}_SHARE), Vec4(), depths >= vec4(p.k));
+    return select({{FACTOR}}_vec4(at, f % {{FACTOR}}_SHARE), Vec4(0), depths >= vec4(p.k));
 }
 
 // The same for the next, which begins at k = `start`. After the last, it loads some of that one again.
 fn fetch_next_{{FACTOR}}(start: u32, is_last: bool, f: u32, thread: u32) -> Vec4 {
     let n = f / {{FACTOR}}_SHARE;
     let part = f % {{FACTOR}}_SHARE;
-    let step = select({{FACTOR}}_increment, {{ADDRESS}}(), is_last | (part > 0u));
+    let step = select({{FACTOR}}_increment, {{ADDRESS}}(0), is_last | (part > 0u));
     let depths = {{FACTOR}}_depths(start, n, thread);
     var at: array<{{ADDRESS}}, {{ELEMENTS}}>;
     @unroll for (var i = 0u; i < {{ELEMENTS}}u; i++) {
         {{FACTOR}}_addresses[n][i] += step;
-        let taps = select({{FACTOR}}_units({{FACTOR}}_depth(depths[i])), {{ADDRESS}}(), {{IS_LINEAR}});
+        let taps = select({{FACTOR}}_units({{FACTOR}}_depth(depths[i])), {{ADDRESS}}(0), {{IS_LINEAR}});
         at[i] = {{FACTOR}}_addresses[n][i] + taps;
     }
     return {{FACTOR}}_vec4(at, part);

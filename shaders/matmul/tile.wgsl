@@ -26,5 +26,5 @@ fn tile_of(group: vec3u, rows: u32, columns: u32) -> Tile {
 }
 
 fn within_depth(element: Number, k: u32) -> Number {
-    return select(Number(), element, k < p.k);
+    return select(Number(0), element, k < p.k);
 }

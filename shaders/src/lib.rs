@@ -3,6 +3,8 @@
 //! A kernel's file is not a whole shader. `singlet-gpu` puts the math library, the kernel's constants, its uniforms `p`
 //! and its generated hooks (`locate`, the loads and stores, fused code) in front of it, fills each `{{NAME}}`, and
 //! unrolls each loop that is marked `@unroll`.
+//!
+//! An alias's zero is written `Number(0)`. For `Number()`, naga's HLSL can define one function twice.
 
 macro_rules! sources {
     ($($(#[$doc:meta])* $name:ident = $($file:literal),+;)*) => {

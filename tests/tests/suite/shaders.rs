@@ -1,5 +1,6 @@
 //! What the emitted shaders are, as other tools see them.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -106,6 +107,11 @@ fn every_variant_translates_to_spirv_msl_and_hlsl() -> Result<()> {
             let (mut out, entry) = (String::new(), Default::default());
             let written = naga::back::hlsl::Writer::new(&mut out, &hlsl, &entry).write(&module, &info, None).map(drop);
             written.unwrap_or_else(|error| panic!("{} as HLSL: {error}", path.display()));
+            // naga names these by the type behind an alias, and Microsoft's compilers refuse a second definition.
+            let mut defined = HashSet::new();
+            for line in out.lines().filter(|line| line.contains(" ZeroValue") && line.ends_with("() {")) {
+                assert!(defined.insert(line), "{} as HLSL repeats `{line}`", path.display());
+            }
         }
         // Metal has no f64.
         if !text.contains("enable wgpu_f64") {

@@ -41,7 +41,10 @@ impl Part {
     }
 
     pub fn selected(options: &VendorsOptions) -> Vec<Self> {
-        given_or(&options.parts, if options.quick { &[Self::Mesa, Self::Tint] } else { Self::value_variants() })
+        given_or(
+            &options.parts,
+            if options.quick { &[Self::Mesa, Self::Tint, Self::Fxc] } else { Self::value_variants() },
+        )
     }
 
     pub fn compiles_shaders(self) -> bool {

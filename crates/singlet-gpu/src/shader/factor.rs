@@ -150,7 +150,7 @@ impl<'a> Factor<'a> {
             Some(binding) => {
                 let inside = format!("{name}_is_inside(at[0])");
                 let index = format!("select(0u, at[0].x, {inside}) >> {}u", self.run_bits());
-                format!("select(Vec4(), {}, {inside})", wide(binding, &index))
+                format!("select(Vec4(0), {}, {inside})", wide(binding, &index))
             }
         };
         writer.function(
@@ -166,7 +166,7 @@ impl<'a> Factor<'a> {
         let runs = writer.kernel.layout_of(operand, 0).along(self.k.axes.clone()).runs();
         let is_linear = self.masks.is_empty() && runs.len() <= 1;
         let step = if is_linear { writer.steps(operand, std::slice::from_ref(self.k)) } else { String::new() };
-        writer.function(format!("{name}_step(k: u32) -> {address}"), &[format!("return {address}(){step};")]);
+        writer.function(format!("{name}_step(k: u32) -> {address}"), &[format!("return {address}(0){step};")]);
         // The shift keeps the sign of a step backwards.
         let counts_vectors = self.reading.is_aligned && self.masks.is_empty();
         let units =

@@ -139,7 +139,7 @@ impl Lines {
                 writer.flag("WRITES_RUNNING_SUMS", is_scan);
                 writer.fixed("part_length", sizes.group_length().div_ceil(lanes));
                 if matches!(step, Step::Scan { has_carries: false, .. }) {
-                    writer.function("read_carry(group: u32) -> Number", &["return Number();".into()]);
+                    writer.function("read_carry(group: u32) -> Number", &["return Number(0);".into()]);
                 }
                 let template = if is_scan { singlet_shaders::RUNNING_SUMS } else { singlet_shaders::TOTALS };
                 (template.into(), threads, lanes, sizes.groups)
