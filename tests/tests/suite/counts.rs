@@ -49,7 +49,7 @@ fn planned(name: &str, card: Option<Card>) -> Option<Measurement> {
 
 #[test]
 fn a_repeated_step_records_few_graph_entries() {
-    for (name, most) in [("lstm", 37), ("transformer", 237), ("resnet50", 900)] {
+    for (name, most) in [("lstm", 36), ("transformer", 224), ("resnet50", 847)] {
         let Some(step) = planned(name, None) else { return };
         assert!(step.graph_entries_per_step <= most, "{step:?}");
     }
@@ -62,7 +62,7 @@ fn a_large_card_gets_flash_attention_masked_loads_and_overlapping_kernels() {
     let Some(resnet) = planned("resnet50", Some(Card::H100)) else { return };
     assert!(resnet.dispatches_per_step <= 489, "{resnet:?}");
     let Some(transformer) = planned("transformer", Some(Card::H100)) else { return };
-    assert!(transformer.barriers_per_step <= 143, "{transformer:?}");
+    assert!(transformer.barriers_per_step <= 111, "{transformer:?}");
 }
 
 /// The dispatches that an H100 needs for the results of `work`, which is given a maker of arrays that are in memory.
@@ -125,7 +125,7 @@ fn gelu_written_out_fuses_with_its_gradient() {
 #[test]
 #[ignore = "takes seconds"]
 fn networks_take_few_dispatches() {
-    for (name, most) in [("mlp", 19), ("lstm", 99), ("transformer", 168)] {
+    for (name, most) in [("mlp", 19), ("lstm", 97), ("transformer", 159)] {
         let Some(step) = measure(name, None) else { continue };
         assert!(step.dispatches_per_step <= most, "{step:?}");
     }
@@ -136,7 +136,7 @@ fn networks_take_few_dispatches() {
 fn resnet50_takes_few_dispatches() {
     // One image, since a step on the benchmark's four takes a software adapter several seconds.
     let Some(step) = measure("resnet50", Some(1)) else { return };
-    assert!(step.dispatches_per_step <= 670, "{step:?}");
+    assert!(step.dispatches_per_step <= 556, "{step:?}");
 }
 
 #[test]
