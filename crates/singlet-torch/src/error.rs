@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use pyo3::exceptions::{PyIndexError, PyRuntimeError};
 use pyo3::prelude::*;
-use singlet::Error;
+use singlet::{DType, Error};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -66,18 +66,43 @@ impl From<Failure> for PyErr {
         match failure {
             Failure::Python(error) => error,
             Failure::Declined(reason) => PyRuntimeError::new_err(reason.into_owned()),
-            Failure::Singlet(error) => {
-                // The library's advice is worded for its command line.
-                let message = error
-                    .to_string()
-                    .replace("pass `--fallback warn`", "set SINGLET_FALLBACK=warn")
-                    .replace("`singlet probe`", "`python -m singlet_torch`");
-                match error {
-                    Error::OutOfMemory { .. } => out_of_memory(message),
-                    Error::Value { reason, .. } if reason.contains("index") => PyIndexError::new_err(message),
-                    _ => PyRuntimeError::new_err(message),
-                }
-            }
+            Failure::Singlet(error) => exception(error),
         }
+    }
+}
+
+/// The ops for which a bad value is an index out of range.
+const INDEXING_OPS: [&str; 13] = [
+    "cross_entropy",
+    "embedding",
+    "gather",
+    "index",
+    "index_add",
+    "index_select",
+    "indexing",
+    "nll_loss",
+    "nll_loss_backward",
+    "one_hot",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
+];
+
+/// The exception that a PyTorch user expects. Advice that the library words for its command line is given for Python.
+fn exception(error: Error) -> PyErr {
+    match error {
+        Error::OutOfMemory { .. } => out_of_memory(error.to_string()),
+        Error::Value { op, .. } if INDEXING_OPS.contains(&op) => PyIndexError::new_err(error.to_string()),
+        Error::FallbackDenied { op, dtype, device, reason } => {
+            let narrowing = if dtype == DType::F64 { "convert the tensor to f32, or " } else { "" };
+            PyRuntimeError::new_err(format!(
+                "`{op}` on {dtype} cannot run on \"{device}\": {reason}, and the fallback policy is `deny`\n\
+                 help: {narrowing}set SINGLET_FALLBACK=warn"
+            ))
+        }
+        Error::NoDevice { reason } => PyRuntimeError::new_err(format!(
+            "{reason}\nhelp: `python -m singlet_torch` lists the adapters and says how to get one"
+        )),
+        _ => PyRuntimeError::new_err(error.to_string()),
     }
 }

@@ -30,10 +30,27 @@ def test_an_index_out_of_range_is_an_error_that_spares_other_tensors():
     with pytest.raises(IndexError):
         F.embedding(torch.tensor([0, 3]).to("singlet"), table).cpu()
     computed = (table[:, 0] * 5).long()
-    for bad in (table[computed], table.index_select(0, computed)):
+    column = table[:, 0]
+    for bad in (
+        table[computed],
+        table.index_select(0, computed),
+        F.embedding(computed, table),
+        F.cross_entropy(table, computed),
+        column.gather(0, computed),
+        column.scatter(0, computed, column),
+        column.scatter_add(0, computed, column),
+        column.scatter_reduce(0, computed, column, "amax"),
+        column.index_add(0, computed, column),
+    ):
         with pytest.raises(IndexError, match="out of range"):
             bad.cpu()
     assert table.sum().item() == 6
+
+
+def test_another_bad_value_is_no_index_error():
+    ones = torch.ones(3, device="singlet")
+    with pytest.raises(RuntimeError, match="divided by 0"):
+        (ones.long() // (ones - 1).long()).cpu()
 
 
 def test_a_wrong_call_gets_pytorchs_own_error():
@@ -46,7 +63,7 @@ def test_policies_and_limits_come_from_the_environment(python):
         import os, pytest, torch, singlet_torch
         assert not torch.singlet.is_initialized()
         matrix = torch.eye(2, device="singlet")
-        with pytest.raises(RuntimeError, match="fallback policy is `deny`"):
+        with pytest.raises(RuntimeError, match="fallback policy is `deny`\\nhelp: set SINGLET_FALLBACK=warn"):
             torch.linalg.svd(matrix)
         if torch.singlet.get_device_name() != "CPU":
             with pytest.raises(RuntimeError, match="f64"):

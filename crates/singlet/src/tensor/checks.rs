@@ -139,7 +139,7 @@ impl Checks {
             true => first.error.clone(),
             false => Some(Error::Value {
                 op: "indexing",
-                reason: "an index is out of range in one of the ops that this rests on".into(),
+                reason: "an index or another value is out of range in one of the ops that this rests on".into(),
             }),
         };
         Ok(Self::single(flag, error))
