@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import accelerate
 import lightning
 import peft
 import pytest
+import safetensors.torch
+import tokenizers
 import torch
 import transformers
 from singlet_torch import SingletWarning
@@ -70,6 +73,66 @@ def test_generation_follows_the_cpu(agrees, options):
         return gpt2().to(device).eval().generate(prompts, attention_mask=prompts > 0, max_new_tokens=6, **options)
 
     agrees(program)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """The folder of a model and its tokenizer."""
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(number): number for number in range(32)}, "0"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path)
+    gpt2().save_pretrained(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("device_map", [None, "singlet", "auto"])
+def test_a_saved_model_loads_and_trains(agrees, saved, device_map):
+    def program(device):
+        if device == "cpu" or device_map is None:
+            model = transformers.AutoModelForCausalLM.from_pretrained(saved).to(device)
+        else:
+            model = transformers.AutoModelForCausalLM.from_pretrained(saved, device_map=device_map)
+        ids = torch.tensor([[3, 4, 5]], device=device)
+        model.train()(ids, labels=ids).loss.backward()
+        return model.lm_head.weight.grad
+
+    agrees(program)
+
+
+def test_a_pipeline_takes_singlet_unless_it_is_given_the_cpu(saved):
+    def pipeline(model, **options):
+        return transformers.pipeline("text-generation", model, tokenizer=str(saved), **options)
+
+    pipelines = [pipeline(str(saved), device="cpu"), pipeline(str(saved)), pipeline(gpt2().to("singlet"))]
+    assert [one.model.device.type for one in pipelines] == ["cpu", "singlet", "singlet"]
+    texts = [one("5", max_new_tokens=4, do_sample=False)[0]["generated_text"] for one in pipelines]
+    assert texts == [texts[0]] * 3
+
+
+def test_a_saved_adapter_loads(agrees, tmp_path):
+    peft.get_peft_model(gpt2(), peft.LoraConfig(init_lora_weights=False)).save_pretrained(tmp_path)
+    ids = torch.tensor([[3, 4, 5]])
+    agrees(lambda device: peft.PeftModel.from_pretrained(gpt2().to(device), tmp_path)(ids.to(device)).logits)
+
+
+def test_safetensors_loads_onto_the_device(tmp_path):
+    safetensors.torch.save_file({"x": torch.arange(3, device="singlet")}, tmp_path / "file")
+    x = safetensors.torch.load_file(tmp_path / "file", device="singlet")["x"]
+    assert (x.device.type, x.tolist()) == ("singlet", [0, 1, 2])
+
+
+def test_accelerate_resumes_the_random_numbers(tmp_path):
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+    accelerator = accelerate.Accelerator()
+    accelerator.save_state(tmp_path)
+    first = torch.rand(4, device=accelerator.device)
+    accelerator.load_state(tmp_path)
+    assert first.device.type == "singlet" and torch.equal(torch.rand(4, device="singlet"), first)
+
+
+@pytest.mark.parametrize("imports", ["accelerate, singlet_torch", "singlet_torch, accelerate"])
+def test_accelerate_still_takes_cuda_first(python, imports):
+    pretend = "torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1"
+    assert python(f"import torch, {imports}; {pretend}; print(accelerate.PartialState().device)").stdout == "cuda\n"
 
 
 class Regression(lightning.LightningModule):

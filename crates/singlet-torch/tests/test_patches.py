@@ -73,6 +73,15 @@ def test_the_accelerator_module_serves_the_device():
     torch.accelerator.empty_cache()
     assert torch.accelerator.current_accelerator().type == "singlet"
     assert torch.accelerator.max_memory_allocated() >= torch.accelerator.memory_allocated() >= kept.nbytes
+    with pytest.raises(NotImplementedError, match="no figures for `get_memory_info`"):
+        torch.accelerator.get_memory_info(0)
+
+
+@pytest.mark.skipif(not hasattr(torch.accelerator, "random"), reason="PyTorch has it from 2.14 on")
+def test_the_accelerator_module_has_the_random_state():
+    torch.manual_seed(7)
+    assert torch.accelerator.random.initial_seed(0) == 7
+    assert torch.equal(torch.accelerator.random.get_rng_state(), torch.singlet.get_rng_state())
 
 
 def test_a_name_that_is_gone_fails_the_import():

@@ -17,6 +17,8 @@ from ._views import new_storage
 # An update is about 20 ops for each parameter, and the planner fuses ops that are up to 512 apart.
 _GROUP_SIZE = 12
 _MEMORY_FUNCTIONS = "empty_cache memory_allocated max_memory_allocated max_memory_reserved reset_peak_memory_stats"
+_ALLOCATOR_FUNCTIONS = "get_memory_info memory_reserved memory_stats reset_accumulated_memory_stats"
+_RANDOM_FUNCTIONS = "get_rng_state get_rng_state_all initial_seed"
 
 
 def replace(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
@@ -39,16 +41,26 @@ def patch_torch() -> None:
     replace(torch, "Generator", lambda _: _random.Generator)
     # Transformer layers look here for the devices that have their fused inference kernels and nested tensors.
     replace(torch.utils.backend_registration, "_privateuse1_backend_name", lambda _: "privateuseone")
-    # These ask the device's C++ streams and allocator, which do not exist.
-    replace(torch.accelerator, "synchronize", lambda _: singlet.synchronize)
-    for name in _MEMORY_FUNCTIONS.split():
-        for module in (torch.accelerator, torch.accelerator.memory):
-            replace(module, name, functools.partial(_ours, name))
+    _patch_accelerator_module()
     if torch.distributed.is_available():
         # A group that is given no backend asks for the accelerator's, and then serves no other device.
         torch.distributed.Backend.default_device_backend_map["singlet"] = "gloo"
         replace(torch.distributed.BackendConfig, "__init__", _serving_both_with_gloo)
         replace(torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper", _ready_for_unused_parameters)
+
+
+def _patch_accelerator_module() -> None:
+    """These ask the device's C++ streams, allocator and generator, which do not exist."""
+    replace(torch.accelerator, "synchronize", lambda _: singlet.synchronize)
+    for module in (torch.accelerator, torch.accelerator.memory):
+        for name in _MEMORY_FUNCTIONS.split():
+            replace(module, name, functools.partial(_ours, name))
+        for name in _ALLOCATOR_FUNCTIONS.split():
+            replace(module, name, _refusing)
+    # PyTorch has it from 2.14 on.
+    if random := getattr(torch.accelerator, "random", None):
+        for name in _RANDOM_FUNCTIONS.split():
+            replace(random, name, functools.partial(_ours, name))
 
 
 def _ready_for_unused_parameters(initialize: Callable[..., None]) -> Callable[..., None]:
@@ -76,6 +88,16 @@ def _serving_both_with_gloo(initialize: Callable[..., None]) -> Callable[..., No
 
 def _ours(name: str, original: Any) -> Any:
     return getattr(singlet, name)
+
+
+def _refusing(original: Callable[..., Any]) -> Callable[..., Any]:
+    def refuse(*arguments: Any) -> Any:
+        raise NotImplementedError(
+            f"singlet has no figures for `{original.__name__}`\n"
+            "help: it has `memory_allocated`, `max_memory_allocated` and `max_memory_reserved`"
+        )
+
+    return refuse
 
 
 class _Depth(threading.local):

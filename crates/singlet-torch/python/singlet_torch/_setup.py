@@ -66,7 +66,7 @@ def _check_torch() -> None:
         except AttributeError:
             raise ImportError(
                 f"singlet_torch does not fit PyTorch {torch.__version__}, which has no `torch.{path}`\n"
-                "help: install PyTorch 2.12 or later, or upgrade singlet-torch"
+                "help: install PyTorch 2.11 or later, or upgrade singlet-torch"
             ) from None
     taken = torch._C._get_privateuse1_backend_name()
     if taken != "privateuseone":

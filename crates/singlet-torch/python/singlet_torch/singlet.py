@@ -96,7 +96,7 @@ def seed() -> None:
 seed_all = seed
 
 
-def initial_seed() -> int:
+def initial_seed(device: Any = None) -> int:
     return _native.random_state()[0]
 
 

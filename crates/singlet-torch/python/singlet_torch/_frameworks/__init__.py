@@ -6,9 +6,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import hugging_face, lightning
+from . import accelerate, lightning, safetensors, transformers
 
-_PATCHES = hugging_face.PATCHES | lightning.PATCHES
+_PATCHES = accelerate.PATCHES | lightning.PATCHES | safetensors.PATCHES | transformers.PATCHES
 
 
 class _PatchingFinder(importlib.abc.MetaPathFinder):

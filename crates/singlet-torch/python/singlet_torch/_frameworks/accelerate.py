@@ -1,7 +1,8 @@
-"""Every name of Accelerate's and transformers' that is replaced, each with its reason."""
+"""Every name of Accelerate's that is replaced, each with its reason."""
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +14,26 @@ from .. import singlet
 from .._dispatcher import DEVICE
 from .._messages import say_preferred
 from .._patches import replace
+from .choice import built_in_accelerator
+
+# Later versions ask PyTorch for its accelerator through this function. Earlier ones go through a list of devices.
+_DISCOVERY = "get_torch_accelerator_backend"
+
+
+def _patch_discovery(module: ModuleType) -> None:
+    """PyTorch names singlet as its accelerator even beside CUDA, which would take a CUDA program off its card."""
+
+    def after_built_in_devices(discover: Callable[..., Any]) -> Callable[..., Any]:
+        def get_backend(*arguments: Any, **keywords: Any) -> Any:
+            other = built_in_accelerator()
+            return (other, torch.get_device_module(other)) if other else discover(*arguments, **keywords)
+
+        return get_backend
+
+    # Its modules import the function by name, and may have done so already.
+    for name, holder in list(sys.modules.items()):
+        if name.startswith("accelerate.") and _DISCOVERY in vars(holder):
+            replace(holder, _DISCOVERY, after_built_in_devices)
 
 
 def _patch_state(module: ModuleType) -> None:
@@ -20,7 +41,7 @@ def _patch_state(module: ModuleType) -> None:
 
     def preferring_singlet(default: property) -> property:
         def default_device(state: Any) -> torch.device:
-            if (device := default.__get__(state)).type != "cpu":
+            if (device := default.__get__(state)).type not in ("cpu", "singlet"):
                 return device
             say_preferred("Accelerate")
             return DEVICE
@@ -42,7 +63,9 @@ def _patch_state(module: ModuleType) -> None:
 
 
 def _patch_accelerator(module: ModuleType) -> None:
-    """Its constructor refuses fp16 on any device that is not in a list, and would make the scaler for CUDA."""
+    """A version with a list of devices refuses fp16 on any other, and leaves its random state out of checkpoints."""
+    if hasattr(module, _DISCOVERY):
+        return
     in_construction: set[int] = set()
 
     def scales_on_singlet(accelerator: Any) -> bool:
@@ -67,6 +90,8 @@ def _patch_accelerator(module: ModuleType) -> None:
             if scales_on_singlet(accelerator):
                 options = accelerator.scaler_handler.to_kwargs() if accelerator.scaler_handler else {}
                 accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("singlet", **options)
+            if accelerator.device.type == "singlet":
+                _checkpoint_random_state(accelerator)
 
         return __init__
 
@@ -74,49 +99,22 @@ def _patch_accelerator(module: ModuleType) -> None:
     replace(module.Accelerator, "__init__", with_a_scaler)
 
 
-def _patch_training_arguments(module: ModuleType) -> None:
-    """They go through a list of their own after Accelerate has chosen, and refuse bf16 on any device not in it."""
+def _checkpoint_random_state(accelerator: Any) -> None:
+    name = f"random_state_singlet_{accelerator.process_index}.pth"
 
-    def following_accelerate(chosen: property) -> property:
-        def device(arguments: Any) -> torch.device:
-            own, accelerates = chosen.__get__(arguments), getattr(arguments.distributed_state, "device", None)
-            return DEVICE if own.type == "cpu" and accelerates == DEVICE else own
+    def save(models: Any, weights: Any, folder: str) -> None:
+        torch.save(singlet.get_rng_state(), Path(folder, name))
 
-        return property(device)
+    def load(models: Any, folder: str) -> None:
+        if Path(folder, name).is_file():
+            singlet.set_rng_state(torch.load(Path(folder, name), weights_only=True))
 
-    replace(module.TrainingArguments, "device", following_accelerate)
-    replace(module, "is_torch_bf16_gpu_available", lambda has: lambda: has() or not torch.cuda.is_available())
-
-
-def _patch_trainer(module: ModuleType) -> None:
-    """Its checkpoints hold the random states of a fixed list of devices, so dropout would not resume."""
-
-    def file_of(trainer: Any, folder: str) -> Path:
-        return Path(folder, f"rng_state_singlet_{trainer.args.process_index}.pth")
-
-    def saving(save: Callable[..., None]) -> Callable[..., None]:
-        def save_rng_state(trainer: Any, folder: str) -> None:
-            save(trainer, folder)
-            if trainer.args.device == DEVICE:
-                torch.save(singlet.get_rng_state(), file_of(trainer, folder))
-
-        return save_rng_state
-
-    def loading(load: Callable[..., None]) -> Callable[..., None]:
-        def load_rng_state(trainer: Any, folder: str | None) -> None:
-            load(trainer, folder)
-            if folder is not None and file_of(trainer, folder).is_file():
-                singlet.set_rng_state(torch.load(file_of(trainer, folder), weights_only=True))
-
-        return load_rng_state
-
-    replace(module.Trainer, "_save_rng_state", saving)
-    replace(module.Trainer, "_load_rng_state", loading)
+    accelerator.register_save_state_pre_hook(save)
+    accelerator.register_load_state_pre_hook(load)
 
 
 PATCHES: dict[str, Callable[[ModuleType], None]] = {
+    "accelerate.utils.imports": _patch_discovery,
     "accelerate.state": _patch_state,
     "accelerate.accelerator": _patch_accelerator,
-    "transformers.training_args": _patch_training_arguments,
-    "transformers.trainer": _patch_trainer,
 }
