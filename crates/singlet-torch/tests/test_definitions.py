@@ -77,6 +77,34 @@ def test_an_orthogonal_layer_follows_the_cpu(agrees):
     agrees(program, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.parametrize("size", [33, 64, 128])
+@pytest.mark.parametrize(("upper", "unit"), [(False, True), (True, False)])
+def test_triangles_of_linear_attention_are_solved_on_the_device(agrees, size, upper, unit):
+    def program(device):
+        a = (torch.eye(size) + torch.randn(2, size, size) / size).to(device).requires_grad_()
+        x = torch.linalg.solve_triangular(a, torch.randn(size, 3).to(device), upper=upper, unitriangular=unit)
+        return x, torch.autograd.grad(x.square().sum(), a)
+
+    agrees(program, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: torch.linalg.solve_triangular(a, a, upper=False),
+        lambda a: torch.linalg.solve(a[:8, :8], a[:8]),
+        lambda a: torch.linalg.matrix_exp(a[:8, :8]),
+        torch.fft.rfft,
+        lambda a: F.interpolate(a[None, None], 9, mode="bicubic", antialias=True),
+    ],
+)
+def test_autocast_does_not_reach_into_a_definition(function):
+    a = torch.eye(40, device="singlet") + torch.randn(40, 40, device="singlet") / 40
+    with torch.autocast("singlet", torch.bfloat16):
+        found = function(a)
+    assert torch.equal(found.cpu(), function(a).cpu())
+
+
 def test_a_sparse_tensor_is_refused_with_advice():
     with pytest.raises(NotImplementedError, match="only dense"):
         torch.eye(3).to_sparse().to("singlet")

@@ -1,5 +1,6 @@
 """`torch.autocast("singlet")`, which casts the ops that CUDA's does."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +45,11 @@ def register_casts() -> None:
             register(op, functools.partial(_run, op, policy), _KEY)
 
 
+def suspended() -> contextlib.AbstractContextManager[Any]:
+    """A context in which autocast leaves every op as it is."""
+    return torch._C._ExcludeDispatchKeyGuard(_KEYS)
+
+
 def _is_cast(tensor: torch.Tensor) -> bool:
     return tensor.dtype in (torch.float32, torch.float16, torch.bfloat16) and is_ours(tensor)
 
@@ -62,7 +68,7 @@ def _widest(arguments: Any) -> torch.dtype:
 
 
 def _run(op: Op, policy: Callable[[Any], torch.dtype], *arguments: Any, **keywords: Any) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(_KEYS):
+    with suspended():
         if keywords.get("dtype") is None:
             dtype = policy(arguments)
             arguments = map_tensors(lambda tensor: tensor.to(dtype) if _is_cast(tensor) else tensor, arguments)

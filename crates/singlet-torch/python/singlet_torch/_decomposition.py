@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
+from . import _autocast
 from ._composites import COMPLEX_DEFINITIONS, DEFINITIONS
 from ._dispatcher import Op, by_name, is_complex64, is_written, name_of, overloads, tensors_in
 from ._fallback import require_one_device, run_on_cpu
@@ -39,7 +40,9 @@ def dispatch(op: Op, *arguments: Any, **keywords: Any) -> Any:
         require_one_device(op, by_name(op, arguments, keywords))
         _running.calls.add(call)
         try:
-            return definition(*arguments, **keywords)
+            # Autocast has had its say on the op, and must not round the products inside it.
+            with _autocast.suspended():
+                return definition(*arguments, **keywords)
         except (torch.OutOfMemoryError, Warning):
             raise
         except Exception:

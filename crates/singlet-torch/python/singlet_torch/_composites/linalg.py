@@ -8,17 +8,19 @@ from torch import Tensor
 from .table import defines, require
 
 _MAX_SIZE = 32
+# Linear attention, as in Qwen3-Next, solves a triangle for each chunk of 64 tokens.
+_MAX_TRIANGLE = 128
 # With a norm of at most 2, the terms of the exponential's series after these are lost in f32.
 _TAYLOR_TERMS = 15
 # Each squaring doubles the rounding error. After more, small elements would no longer have PyTorch's first four digits.
 _MAX_SQUARINGS = 3
 
 
-def _require_small(*matrices: Tensor) -> None:
+def _require_small(*matrices: Tensor, limit: int = _MAX_SIZE) -> None:
     for matrix in matrices:
         require(matrix.dtype == matrices[0].dtype and matrix.dtype in (torch.float32, torch.float64))
         require(matrix.dim() >= 2)
-    require(max(matrices[0].shape[-2:]) <= _MAX_SIZE)
+    require(max(matrices[0].shape[-2:]) <= limit)
 
 
 def _size_of_square(matrix: Tensor) -> int:
@@ -35,9 +37,11 @@ def _first_failure(failures: Tensor) -> Tensor:
 def solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False) -> Tensor:
     if not left:
         return solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular).mT.contiguous()
-    _require_small(a, b)
+    _require_small(a, b, limit=_MAX_TRIANGLE)
     size = _size_of_square(a)
     require(b.size(-2) == size)
+    if size > _MAX_SIZE:
+        return _solve_by_halves(a, b, upper, unitriangular)
     x = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), -1, -1).clone()
     rows = torch.arange(size, device=a.device)[:, None]
     for row in reversed(range(size)) if upper else range(size):
@@ -45,6 +49,16 @@ def solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, un
         solved = solved if unitriangular else solved / column[..., row, None, :]
         x = torch.where(rows == row, solved, torch.where(rows < row if upper else rows > row, x - column * solved, x))
     return x
+
+
+def _solve_by_halves(a: Tensor, b: Tensor, upper: bool, unitriangular: bool) -> Tensor:
+    """Solves the rows that depend on no others, and takes them out of the rest with one product."""
+    solve = functools.partial(solve_triangular, upper=upper, unitriangular=unitriangular)
+    top, bottom = slice(a.size(-1) // 2), slice(a.size(-1) // 2, None)
+    first, second = (bottom, top) if upper else (top, bottom)
+    known = solve(a[..., first, first], b[..., first, :])
+    rest = solve(a[..., second, second], b[..., second, :] - a[..., second, first] @ known)
+    return torch.cat([rest, known] if upper else [known, rest], -2)
 
 
 @defines("triangular_solve")
