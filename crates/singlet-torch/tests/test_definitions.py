@@ -105,6 +105,23 @@ def test_autocast_does_not_reach_into_a_definition(function):
     assert torch.equal(found.cpu(), function(a).cpu())
 
 
+@pytest.mark.parametrize("function", [torch.fft.fft2, torch.linalg.inv, lambda a: a.quantile(0.3)])
+def test_autocast_widens_for_an_op_that_has_no_half_kernel(agrees, function):
+    def program(device):
+        with torch.autocast(device, torch.bfloat16):
+            return function((torch.eye(4) + torch.rand(4, 4) / 4).bfloat16().to(device))
+
+    agrees(program)
+
+
+def test_autocast_takes_the_cross_entropy_in_f32(agrees):
+    def program(device):
+        with torch.autocast(device, torch.bfloat16):
+            return F.cross_entropy(torch.randn(2, 9).bfloat16().to(device), torch.tensor([3, 4], device=device))
+
+    agrees(program)
+
+
 def test_a_sparse_tensor_is_refused_with_advice():
     with pytest.raises(NotImplementedError, match="only dense"):
         torch.eye(3).to_sparse().to("singlet")

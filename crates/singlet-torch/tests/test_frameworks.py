@@ -11,6 +11,7 @@ import pytest
 import safetensors.torch
 import tokenizers
 import torch
+import torchvision
 import transformers
 from singlet_torch import SingletWarning
 from torch import nn
@@ -133,6 +134,18 @@ def test_accelerate_resumes_the_random_numbers(tmp_path):
 def test_accelerate_still_takes_cuda_first(python, imports):
     pretend = "torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1"
     assert python(f"import torch, {imports}; {pretend}; print(accelerate.PartialState().device)").stdout == "cuda\n"
+
+
+def test_torchvisions_ops_take_the_mixed_dtypes_of_autocast(agrees, fallbacks):
+    def program(device):
+        boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 5], [5, 5, 7, 7]], device=device)
+        scores, images = torch.rand(3).bfloat16().to(device), torch.rand(1, 2, 8, 8).bfloat16().to(device)
+        with torch.autocast(device, torch.bfloat16):
+            kept = torchvision.ops.nms(boxes, scores, 0.5)
+            return kept, torchvision.ops.roi_align(images, [boxes[kept]], 2).bfloat16()
+
+    agrees(program)
+    assert fallbacks() == 2
 
 
 class Regression(lightning.LightningModule):

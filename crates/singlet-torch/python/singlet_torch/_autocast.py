@@ -1,4 +1,4 @@
-"""`torch.autocast("singlet")`, which casts the ops that CUDA's does."""
+"""`torch.autocast("singlet")`, which casts the ops that CUDA's does, and a few more."""
 
 import contextlib
 import functools
@@ -28,10 +28,18 @@ _IN_FULL = """
     linalg_matrix_norm linalg_vector_norm norm.Scalar norm.ScalarOpt_dim group_norm layer_norm rms_norm
     binary_cross_entropy binary_cross_entropy_with_logits cosine_embedding_loss hinge_embedding_loss huber_loss kl_div
     l1_loss margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss nll_loss nll_loss2d poisson_nll_loss
-    smooth_l1_loss soft_margin_loss triplet_margin_loss
+    cross_entropy_loss smooth_l1_loss soft_margin_loss triplet_margin_loss
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d
     upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
     _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+"""
+# They have no kernel for bf16. CUDA's autocast lets them fail, and the CPU's widens their operands.
+_IN_FULL += """
+    fft_fft fft_fft2 fft_fftn fft_ifft fft_ifft2 fft_ifftn fft_rfft fft_rfft2 fft_rfftn fft_irfft fft_irfft2 fft_irfftn
+    fft_hfft fft_ihfft stft stft.center polar quantile quantile.scalar nanquantile nanquantile.scalar
+    cholesky_inverse cholesky_solve inverse pinverse linalg_cholesky linalg_cholesky_ex linalg_eig linalg_eigh
+    linalg_eigvals linalg_eigvalsh linalg_inv linalg_inv_ex linalg_lstsq linalg_qr linalg_solve
+    linalg_svd linalg_svdvals
 """
 # Their operands must have one dtype.
 _IN_WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
@@ -43,6 +51,11 @@ def register_casts() -> None:
     for names, policy in policies.items():
         for op in find_all(names.split()):
             register(op, functools.partial(_run, op, policy), _KEY)
+
+
+def widen(op: Op, library: torch.library.Library) -> None:
+    """Has autocast run another package's op in f32."""
+    library.impl(op, functools.partial(_run, op, _full), _KEY)
 
 
 def suspended() -> contextlib.AbstractContextManager[Any]:

@@ -6,9 +6,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import accelerate, lightning, safetensors, transformers
+from . import accelerate, lightning, safetensors, torchvision, transformers
 
-_PATCHES = accelerate.PATCHES | lightning.PATCHES | safetensors.PATCHES | transformers.PATCHES
+_PATCHES = accelerate.PATCHES | lightning.PATCHES | safetensors.PATCHES | torchvision.PATCHES | transformers.PATCHES
 
 
 class _PatchingFinder(importlib.abc.MetaPathFinder):
