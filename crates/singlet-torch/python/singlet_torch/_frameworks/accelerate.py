@@ -37,7 +37,7 @@ def _patch_discovery(module: ModuleType) -> None:
 
 
 def _patch_state(module: ModuleType) -> None:
-    """It knows a fixed list of devices, and under `torchrun` would have each rank of any other train alone."""
+    """It knows a fixed list of devices. Under `torchrun`, the ranks of any other would train alone or on the CPU."""
 
     def preferring_singlet(default: property) -> property:
         def default_device(state: Any) -> torch.device:
@@ -51,7 +51,8 @@ def _patch_state(module: ModuleType) -> None:
     def joining_over_gloo(prepare: Callable[..., Any]) -> Callable[..., Any]:
         def prepare_backend(state: Any, cpu: bool = False, *arguments: Any) -> Any:
             backend, kind = prepare(state, cpu, *arguments)
-            if cpu or kind != module.DistributedType.NO or "LOCAL_RANK" not in os.environ:
+            found_no_gpu = kind in (module.DistributedType.NO, module.DistributedType.MULTI_CPU)
+            if cpu or not found_no_gpu or "LOCAL_RANK" not in os.environ:
                 return backend, kind
             state.device = state.device or state.default_device
             return ("gloo", module.DistributedType.MULTI_CPU) if state.device.type == "singlet" else (backend, kind)
