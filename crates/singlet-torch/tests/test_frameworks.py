@@ -1,8 +1,10 @@
 """transformers, PEFT, Lightning and DistributedDataParallel, with an import as the only change."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import accelerate
 import lightning
@@ -15,6 +17,13 @@ import torchvision
 import transformers
 from singlet_torch import SingletWarning
 from torch import nn
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """transformers 4 leaves its precision in a variable, which later tests would inherit."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 def gpt2(dropout=0.0):
