@@ -126,6 +126,16 @@ def test_importing_changes_no_result_on_the_cpu(python):
     assert "singlet" not in python(program).stderr
 
 
+def test_triton_is_loaded_before_any_driver(python, tmp_path):
+    (tmp_path / "triton.py").touch()
+    python(f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import singlet_torch; assert 'triton' in sys.modules")
+
+
+def test_an_optimizer_can_be_made_after_every_driver_was_loaded(python, monkeypatch):
+    monkeypatch.delenv("WGPU_BACKEND", raising=False)
+    python("import singlet_torch, torch; torch.optim.SGD([torch.ones(1, device='singlet')])", SINGLET_DEVICE="auto")
+
+
 def test_the_probe_names_the_device():
     printed = subprocess.run([sys.executable, "-m", "singlet_torch"], capture_output=True, text=True, check=True).stdout
     assert f"selected     {torch.singlet.get_device_name()} (" in printed and "self-test    pass" in printed

@@ -1,5 +1,6 @@
 """Registers the device. Nothing here opens it."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -23,6 +24,7 @@ _NEEDED = """
 
 def register_device() -> None:
     _check_torch()
+    _load_triton_first()
     # An empty tensor of each dtype shows DLPack's code for it.
     samples = [torch.empty(0, dtype=torch.uint8, device="cpu").view(getattr(torch, name)) for name in _DTYPES.split()]
     _native.initialize(torch.Tensor.__dlpack_c_exchange_api__, samples)
@@ -57,6 +59,13 @@ def register_device() -> None:
 
 
 _guard: object = None
+
+
+def _load_triton_first() -> None:
+    """Looking for adapters loads Mesa's OpenGL driver, which can make its LLVM global. Triton has an LLVM of its own,
+    and crashes the interpreter if it is loaded after that, as the first optimizer would do."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("triton")
 
 
 def _check_torch() -> None:
