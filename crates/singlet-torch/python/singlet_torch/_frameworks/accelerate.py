@@ -4,16 +4,15 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from .. import singlet
 from .._dispatcher import DEVICE
 from .._messages import say_preferred
 from .._patches import replace
+from . import random_state
 from .choice import built_in_accelerator
 
 # Later versions ask PyTorch for its accelerator through this function. Earlier ones go through a list of devices.
@@ -79,7 +78,7 @@ def _patch_accelerator(module: ModuleType) -> None:
 
         return property(device)
 
-    def with_a_scaler(initialize: Callable[..., None]) -> Callable[..., None]:
+    def with_scaler_and_hooks(initialize: Callable[..., None]) -> Callable[..., None]:
         # transformers reads the signature.
         @functools.wraps(initialize)
         def __init__(accelerator: Any, *arguments: Any, **keywords: Any) -> None:
@@ -97,21 +96,13 @@ def _patch_accelerator(module: ModuleType) -> None:
         return __init__
 
     replace(module.Accelerator, "device", hidden_from_the_list)
-    replace(module.Accelerator, "__init__", with_a_scaler)
+    replace(module.Accelerator, "__init__", with_scaler_and_hooks)
 
 
 def _checkpoint_random_state(accelerator: Any) -> None:
-    name = f"random_state_singlet_{accelerator.process_index}.pth"
-
-    def save(models: Any, weights: Any, folder: str) -> None:
-        torch.save(singlet.get_rng_state(), Path(folder, name))
-
-    def load(models: Any, folder: str) -> None:
-        if Path(folder, name).is_file():
-            singlet.set_rng_state(torch.load(Path(folder, name), weights_only=True))
-
-    accelerator.register_save_state_pre_hook(save)
-    accelerator.register_load_state_pre_hook(load)
+    rank = accelerator.process_index
+    accelerator.register_save_state_pre_hook(lambda models, weights, folder: random_state.save(folder, rank))
+    accelerator.register_load_state_pre_hook(lambda models, folder: random_state.load(folder, rank))
 
 
 PATCHES: dict[str, Callable[[ModuleType], None]] = {

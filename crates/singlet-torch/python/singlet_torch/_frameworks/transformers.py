@@ -3,16 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from .. import singlet
 from .._dispatcher import DEVICE
 from .._messages import say_preferred
 from .._patches import replace
+from . import random_state
 from .choice import built_in_accelerator
 
 _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
@@ -35,22 +34,19 @@ def _patch_training_arguments(module: ModuleType) -> None:
 def _patch_trainer(module: ModuleType) -> None:
     """Its checkpoints hold the random states of a fixed list of devices, so dropout would not resume."""
 
-    def file_of(trainer: Any, folder: str) -> Path:
-        return Path(folder, f"rng_state_singlet_{trainer.args.process_index}.pth")
-
     def saving(save: Callable[..., None]) -> Callable[..., None]:
         def save_rng_state(trainer: Any, folder: str) -> None:
             save(trainer, folder)
             if trainer.args.device == DEVICE:
-                torch.save(singlet.get_rng_state(), file_of(trainer, folder))
+                random_state.save(folder, trainer.args.process_index)
 
         return save_rng_state
 
     def loading(load: Callable[..., None]) -> Callable[..., None]:
         def load_rng_state(trainer: Any, folder: str | None) -> None:
             load(trainer, folder)
-            if folder is not None and file_of(trainer, folder).is_file():
-                singlet.set_rng_state(torch.load(file_of(trainer, folder), weights_only=True))
+            if folder is not None:
+                random_state.load(folder, trainer.args.process_index)
 
         return load_rng_state
 
